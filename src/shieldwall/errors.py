@@ -1,0 +1,20 @@
+"""The error raised for a user's mistake. The command line prints it and exits with 2."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Says what is wrong, where, and the remedy."""
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str], remedy: str = "") -> InputError:
+    """The error for a name that is not among `known`, with the likeliest corrections."""
+    names = sorted(known)
+    if close := get_close_matches(name.lower(), names):
+        hint = f"Did you mean {' or '.join(close)}?"
+    elif len(names) <= 20:
+        hint = f"Choose from: {', '.join(names) or 'none'}."
+    else:
+        hint = ""
+    return InputError(" ".join(filter(None, [f"Unknown {kind} {name!r}.", hint, remedy])))

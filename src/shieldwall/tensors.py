@@ -1,0 +1,55 @@
+"""Users' arrays and tensors, checked and turned into the form that the rest of the library expects."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from shieldwall.errors import InputError
+
+ArrayLike: TypeAlias = Tensor | np.ndarray[Any, Any] | list[Any]
+
+ROUNDING_SLACK = 1e-5
+
+
+def as_tensor(values: ArrayLike, what: str) -> Tensor:
+    if isinstance(values, Tensor):
+        return values
+    try:
+        # torch takes neither negative strides nor read-only memory.
+        return torch.from_numpy(np.require(values, requirements="CW"))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The {what} must be one array or tensor of numbers: {error}") from None
+
+
+def as_inputs(values: ArrayLike) -> Tensor:
+    """A float32 batch in [0, 1]. uint8 is scaled; the result may share memory with `values`."""
+    x = as_tensor(values, "inputs")
+    if x.ndim < 2:
+        raise InputError(f"Inputs must be a batch, with one row a sample; got shape {tuple(x.shape)}.")
+    if x.dtype == torch.uint8:
+        return x.float() / 255
+    x = x.float()
+    if x.numel() == 0:
+        return x
+    low, high = (bound.item() for bound in torch.aminmax(x.detach()))
+    if not -ROUNDING_SLACK <= low <= high <= 1 + ROUNDING_SLACK:
+        raise InputError(
+            f"Inputs must be floats in [0, 1] or uint8, but range from {low:g} to {high:g}. "
+            "Divide 0 to 255 by 255, and move any normalization into the model."
+        )
+    return x if low >= 0 and high <= 1 else x.clamp(0, 1)
+
+
+def as_labels(values: ArrayLike, count: int) -> Tensor:
+    """`count` class indices, as int64."""
+    y = as_tensor(values, "labels")
+    if y.ndim == 2 and y.shape[1] == 1:
+        y = y[:, 0]
+    if y.shape != (count,):
+        raise InputError(f"Expected {count} labels, one class index a sample; got shape {tuple(y.shape)}.")
+    labels = y.long()
+    if (labels != y.double()).any() or (labels < 0).any():
+        raise InputError("Labels must be class indices: whole numbers from 0.")
+    return labels
