@@ -1,0 +1,47 @@
+"""ReLU and 2 x 2 max pooling, applied while a convolution's outputs are still in registers.
+
+`routes` records, for each output, which pixel of its window the gradient goes back to: 0 to 3, or BLOCKED.
+"""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from shieldwall.acceleration.kernels.simd import if_at_most, if_greater, inlined, splat, store
+
+Array: TypeAlias = np.ndarray[Any, Any]
+
+BLOCKED = 4
+
+
+@inlined
+def _emit_pixel(
+    value: Any, route: Any, out: Array, routes: Array, relu: bool, n: int, row: int, column: int, channel: int
+) -> None:
+    _, height, width, channels = out.shape
+    if row < height and column < width:
+        at = ((n * height + row) * width + column) * channels + channel
+        if relu:
+            zero = splat(0)
+            route = if_at_most(value, zero, splat(BLOCKED), route)
+            value = if_at_most(value, zero, zero, value)
+        store(out, at, value)
+        if routes.size:
+            store(routes, at, route)
+
+
+@inlined
+def emit_window(
+    window: Any, out: Array, routes: Array, relu: bool, pool: int, n: int, row: int, column: int, channel: int
+) -> None:
+    """Writes the four vectors of the 2 x 2 window whose corner is at `row`, `column` before pooling."""
+    best, route = window[0], splat(0)
+    for corner in range(4):
+        value = window[corner]
+        if pool == 1:
+            _emit_pixel(value, route, out, routes, relu, n, row + corner // 2, column + corner % 2, channel)
+        else:
+            route = if_greater(value, best, splat(corner), route)
+            best = if_greater(value, best, value, best)
+    if pool == 2:
+        _emit_pixel(best, route, out, routes, relu, n, row // 2, column // 2, channel)
