@@ -1,5 +1,6 @@
 """Things looked up by name, so that stored files and command lines never hold import paths."""
 
+import inspect
 from collections.abc import Iterator, Mapping
 from typing import TypeVar
 
@@ -33,3 +34,8 @@ class Registry(Mapping[str, T]):
 
     def __len__(self) -> int:
         return len(self._entries)
+
+
+def summary(entry: object) -> str:
+    """The first line of a docstring, which is how `shieldwall list` describes an entry."""
+    return (inspect.getdoc(entry) or "").partition("\n")[0]

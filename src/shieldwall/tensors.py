@@ -17,8 +17,10 @@ def as_tensor(values: ArrayLike, what: str) -> Tensor:
     if isinstance(values, Tensor):
         return values
     try:
+        array = np.asarray(values)
         # torch takes neither negative strides nor read-only memory.
-        return torch.from_numpy(np.require(values, requirements="CW"))
+        usable = array.flags.writeable and all(stride >= 0 for stride in array.strides)
+        return torch.from_numpy(array if usable else array.copy())
     except (TypeError, ValueError) as error:
         raise InputError(f"The {what} must be one array or tensor of numbers: {error}") from None
 
@@ -53,3 +55,21 @@ def as_labels(values: ArrayLike, count: int) -> Tensor:
     if (labels != y.double()).any() or (labels < 0).any():
         raise InputError("Labels must be class indices: whole numbers from 0.")
     return labels
+
+
+def batches(x: Tensor, values: int = 2**20, extra: int = 0) -> list[slice]:
+    """Slices of `x` with about `values` numbers each, counting `extra` more for every sample."""
+    size = max(1, values // max(1, x.shape[1:].numel() + extra))
+    return [slice(start, start + size) for start in range(0, len(x), size)]
+
+
+def choose_device(name: str | torch.device | None) -> torch.device:
+    """The device of that name, or the best one present."""
+    if name is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError, ImportError):
+        raise InputError(
+            f"The device {str(name)!r} is not available here. Use cpu, or leave it out."
+        ) from None

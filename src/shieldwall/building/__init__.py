@@ -1,0 +1,7 @@
+"""Training members, and building defenses from them."""
+
+from shieldwall.building.presets import PRESETS
+from shieldwall.building.run import build, train_member
+from shieldwall.building.settings import BuildSettings
+
+__all__ = ["PRESETS", "BuildSettings", "build", "train_member"]

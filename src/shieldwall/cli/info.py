@@ -1,0 +1,61 @@
+from pathlib import Path
+
+from shieldwall.cli.options import Json
+from shieldwall.cli.printing import percent, print_json, print_table
+
+SHOWN_CLASSES = 12
+
+
+def info(defense: Path, /, *, json: Json = False) -> None:
+    """Describe a stored defense, and verify its checksums.
+
+    Parameters
+    ----------
+    defense
+        A folder that `build` wrote.
+    """
+    from shieldwall.defense.storage import Folder
+
+    folder = Folder(defense)
+    manifest = folder.read_manifest()
+    entries = [entry for entry in (manifest.undefended, *manifest.members) if entry]
+    for entry in entries:
+        folder.require_intact(entry)
+    if json:
+        print_json(manifest.model_dump(mode="json"))
+        return
+    classes = manifest.classes
+    size = sum((defense / entry.weights).stat().st_size for entry in entries)
+    settings = (
+        f"{key}={value}"
+        for key, value in manifest.settings.items()
+        if key != "data" and value not in (None, [])
+    )
+    print_table(
+        [
+            ["members", len(manifest.members)],
+            ["strategy", manifest.strategy],
+            ["input", " x ".join(map(str, manifest.input_shape))],
+            [
+                "classes",
+                f"{len(classes)}: {', '.join(classes[:SHOWN_CLASSES])}{', ...' * (len(classes) > SHOWN_CLASSES)}",
+            ],
+            ["stored", f"format version {manifest.format_version}, {size / 1e6:.1f} MB, checksums verified"],
+            ["built with", ", ".join(settings)],
+        ]
+    )
+    print()
+    print_table(
+        [
+            ["member", "network", "validation", "us a sample"],
+            *(
+                [
+                    entry.name,
+                    entry.model.name,
+                    percent(entry.validation_accuracy),
+                    f"{(entry.cost or 0) * 1e6:.0f}",
+                ]
+                for entry in entries
+            ),
+        ]
+    )

@@ -1,0 +1,129 @@
+"""Samples with their labels, kept as compactly as they came."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from shieldwall.errors import InputError
+from shieldwall.randomness import generator
+from shieldwall.tensors import ArrayLike, as_inputs, as_labels, as_tensor, batches
+
+MAX_BYTES = 16 * 2**30
+MAX_CLASSES = 100_000
+TEST_SHARE = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    samples: Tensor
+    """uint8, or float32 in [0, 1]. Images are N x C x H x W."""
+    labels: Tensor
+    classes: tuple[str, ...]
+    undivided: bool = False
+    """Whether this is all of a file that has no training and test splits."""
+
+    @classmethod
+    def of(cls, samples: ArrayLike, labels: ArrayLike, classes: Sequence[str] | None = None) -> Self:
+        """Images may be N x H x W, or have their channels last. Labels are indices, one-hot rows or names."""
+        x = as_tensor(samples, "images").detach().cpu()
+        if x.ndim < 2 or x.numel() == 0:
+            raise InputError(f"Expected a batch with at least one image; got shape {tuple(x.shape)}.")
+        if x.ndim == 3:
+            x = x[:, None]
+        elif x.ndim == 4 and x.shape[3] in (1, 3) and x.shape[1] not in (1, 3):
+            x = x.permute(0, 3, 1, 2)
+        y, names = _indexed(labels, len(x), classes)
+        return cls((x if x.dtype == torch.uint8 else as_inputs(x)).contiguous(), y, names)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, rows: slice | Tensor) -> Self:
+        return replace(self, samples=self.samples[rows], labels=self.labels[rows])
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return tuple(self.samples.shape[1:])
+
+    @cached_property
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256(repr((self.samples.shape, self.classes)).encode())
+        for tensor in (self.samples, self.labels):
+            digest.update(tensor.contiguous().numpy().data)
+        return digest.hexdigest()
+
+    def inputs(self, device: torch.device | None = None) -> Iterator[Tensor]:
+        """The samples as float batches of a bounded size."""
+        return (as_inputs(self.samples[rows].to(device)) for rows in batches(self.samples))
+
+    def split(self, share: float, seed: int) -> tuple[Self, Self]:
+        """The rest, and a random `share`."""
+        order = torch.randperm(len(self), generator=generator(seed, "split"))
+        count = round(share * len(self))
+        return self[order[count:].sort().values], self[order[:count].sort().values]
+
+    def held_out(self) -> tuple[Self, Self]:
+        """Training and test parts for undivided data: always the same ones, whatever the build's seed."""
+        return self.split(TEST_SHARE, seed=-1)
+
+    def limited(self, limit: int | None) -> Self:
+        """At most `limit` samples. They are a fixed random choice, because files are often sorted by class."""
+        if limit is not None and limit < 1:
+            raise InputError(f"The limit must be at least 1, not {limit}.")
+        if limit is None or limit >= len(self):
+            return self
+        return self.split(limit / len(self), seed=-2)[1]
+
+    def numbered_as(self, classes: Sequence[str]) -> Self:
+        """With labels that index `classes`. Labels that came as numbers stay as they are."""
+        if self.classes == _numerals(len(self.classes)):
+            labels = self.labels
+            unknown = [str(label) for label in labels[labels >= len(classes)].unique().tolist()]
+        else:
+            positions = {name: index for index, name in enumerate(classes)}
+            labels = torch.tensor([positions.get(name, -1) for name in self.classes])[self.labels]
+            unknown = [self.classes[label] for label in self.labels[labels < 0].unique().tolist()]
+        if unknown:
+            raise InputError(f"The data has classes that the defense lacks: {', '.join(unknown[:10])}.")
+        return replace(self, labels=labels, classes=tuple(classes))
+
+
+def check_size(size: int, source: object) -> None:
+    if size > MAX_BYTES:
+        raise InputError(f"{source} holds {size / 2**30:.0f} GiB; the limit is {MAX_BYTES // 2**30} GiB.")
+
+
+def _indexed(labels: ArrayLike, count: int, classes: Sequence[str] | None) -> tuple[Tensor, tuple[str, ...]]:
+    values = labels.detach().cpu().numpy() if isinstance(labels, Tensor) else np.asarray(labels)
+    names = None if classes is None else tuple(str(name) for name in classes)
+    if values.dtype.kind in "USO":
+        found, values = np.unique(values.astype(str), return_inverse=True)
+        names = names or tuple(found.tolist())
+        if unknown := sorted(set(found.tolist()) - set(names)):
+            raise InputError(f"These labels are not among the class names: {', '.join(unknown[:10])}.")
+        positions = {name: index for index, name in enumerate(names)}
+        values = np.array([positions[name] for name in found])[values]
+    elif (
+        values.ndim == 2
+        and values.shape[1] > 1
+        and ((values == 1).sum(1) == 1).all()
+        and values.sum() == count
+    ):
+        names = names or _numerals(values.shape[1])
+        values = values.argmax(1)
+    y = as_labels(values, count)
+    highest = int(y.max())
+    if highest >= (len(names) if names else MAX_CLASSES):
+        limit = f"{len(names)} class names" if names else f"a limit of {MAX_CLASSES:,} classes"
+        raise InputError(f"Label {highest} is too large for {limit}. Number the classes from 0.")
+    return y, names or _numerals(highest + 1)
+
+
+def _numerals(count: int) -> tuple[str, ...]:
+    return tuple(str(index) for index in range(count))

@@ -1,0 +1,7 @@
+"""The ensemble of weak defenses, and its storage."""
+
+from shieldwall.defense.ensemble import Defense, Vote, load
+from shieldwall.defense.member import Member
+from shieldwall.defense.strategies import STRATEGIES, Strategy
+
+__all__ = ["STRATEGIES", "Defense", "Member", "Strategy", "Vote", "load"]

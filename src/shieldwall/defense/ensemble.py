@@ -1,0 +1,242 @@
+"""The defense: members, a strategy, and the ways to ask them."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from shieldwall.defense import polling, storage
+from shieldwall.defense.manifest import Manifest
+from shieldwall.defense.member import Member
+from shieldwall.defense.strategies import STRATEGIES, Strategy
+from shieldwall.errors import InputError, unknown_name
+from shieldwall.files import require_free_folder
+from shieldwall.gradients import wants_gradient, with_surrogate
+from shieldwall.randomness import derive_seed
+from shieldwall.tensors import ArrayLike, as_inputs, as_tensor, batches, choose_device
+
+# Input values and logits in one batch. Small enough to stay in the processor's cache.
+BATCH_VALUES = 2**19
+# Input values times members whose activations are kept for a gradient. Beyond it they are computed again.
+GRADIENT_VALUES = 2**24
+
+
+class Vote(NamedTuple):
+    labels: Tensor
+    agreement: Tensor
+    """For each sample, the share of all members whose first choice is its label."""
+    member_labels: Tensor
+    """Samples x members."""
+
+
+class Defense(nn.Module):
+    """An ensemble of weak defenses. It always runs as in eval mode, and gives gradients for inputs only."""
+
+    def __init__(
+        self,
+        members: Iterable[Member],
+        input_shape: Sequence[int],
+        classes: Sequence[str],
+        strategy: str = "mv",
+        undefended: Member | None = None,
+        settings: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__()
+        self.input_shape = tuple(input_shape)
+        self.classes = tuple(classes)
+        self.strategy = strategy
+        self.undefended = undefended
+        self.settings = dict(settings or {})
+        self._set_members(list(members))
+        self.eval()
+
+    def __repr__(self) -> str:
+        return f"Defense({len(self.members)} members, {self.strategy}, {len(self.classes)} classes)"
+
+    @property
+    def members(self) -> tuple[Member, ...]:
+        return tuple(self._members)  # type: ignore[arg-type]
+
+    @property
+    def strategy(self) -> str:
+        return self._strategy
+
+    @strategy.setter
+    def strategy(self, name: str) -> None:
+        self._rule(name)
+        self._strategy = name.lower()
+
+    @property
+    def is_random(self) -> bool:
+        drawn = self._rule(None).draws_one and len(self.members) > 1
+        return drawn or any(member.is_random for member in self.members)
+
+    @property
+    def device(self) -> torch.device:
+        return self.members[0].device
+
+    def predict(self, x: ArrayLike, strategy: str | None = None, seed: int | None = None) -> Tensor:
+        """Class indices. Noise and drawn members are fresh on each call, unless `seed` is given."""
+        members, rule = self.members, self._rule(strategy)
+        with torch.no_grad():
+            return self._in_batches(
+                x, seed, lambda part, key: polling.decide(members, part, rule, key), (), torch.long
+            )
+
+    def vote(self, x: ArrayLike, strategy: str | None = None, seed: int | None = None) -> Vote:
+        """`predict`, with how far the members agree. This runs all of them."""
+        rule = self._rule(strategy)
+
+        def choices(part: Tensor, key: int) -> Tensor:
+            logits = polling.poll_all(self.members, part, key)
+            return torch.cat([polling.totals(logits, rule, key)[None], logits]).argmax(2).T
+
+        with torch.no_grad():
+            table = self._in_batches(x, seed, choices, (1 + len(self.members),), torch.long)
+        return Vote(table[:, 0], (table[:, 1:] == table[:, :1]).float().mean(1), table[:, 1:])
+
+    def member_logits(self, x: ArrayLike, seed: int | None = None) -> Tensor:
+        """Samples x members x classes, differentiable through every transformation."""
+
+        def logits(part: Tensor, key: int) -> Tensor:
+            return polling.poll_all(self.members, part, key).transpose(0, 1)
+
+        return self._in_batches(x, seed, logits, (len(self.members), len(self.classes)))
+
+    def forward(self, x: ArrayLike, seed: int | None = None) -> Tensor:
+        """Logit-like scores whose argmax is `predict`'s answer, with a gradient that passes through votes."""
+        rule = self._rule(None)
+
+        def scores(part: Tensor, key: int) -> Tensor:
+            logits = polling.poll_all(self.members, part, key)
+            exact = rule.scores(polling.totals(logits, rule, key), len(logits))
+            if not logits.requires_grad:
+                return exact
+            smooth = rule.smooth(logits)
+            return exact + (smooth - smooth.detach())
+
+        return self._in_batches(x, seed, scores, (len(self.classes),))
+
+    def member(self, name: str) -> Member:
+        for member in self.members:
+            if member.name == name:
+                return member
+        raise unknown_name("member", name, [member.name for member in self.members])
+
+    def add(self, member: Member) -> None:
+        self._check_fit(member.to(self.device))
+        self._set_members([*self.members, member])
+
+    def remove(self, name: str) -> None:
+        leaving = self.member(name)
+        self._set_members([member for member in self.members if member is not leaving])
+
+    def replace(self, name: str, member: Member) -> None:
+        leaving = self.member(name)
+        self._check_fit(member.to(self.device))
+        self._set_members([member if each is leaving else each for each in self.members])
+
+    def subset(self, names: Iterable[str], strategy: str | None = None) -> "Defense":
+        """A defense that shares these members with this one."""
+        members = [self.member(name) for name in names]
+        strategy = strategy or self.strategy
+        return Defense(members, self.input_shape, self.classes, strategy, self.undefended, self.settings)
+
+    def save(self, folder: str | Path, overwrite: bool = False) -> None:
+        """Write safetensors files and a manifest. A defense already there stays whole until the last step."""
+        require_free_folder(Path(folder), overwrite)
+        with storage.Folder(folder).locked() as target:
+            self.save_to(target)
+
+    def save_to(self, folder: storage.Folder) -> None:
+        """`save`, for a caller that holds the folder's lock."""
+        folder.commit(
+            Manifest(
+                input_shape=self.input_shape,
+                classes=self.classes,
+                strategy=self.strategy,
+                settings=self.settings,
+                members=[folder.write_member(member) for member in self.members],
+                undefended=self.undefended and folder.write_member(self.undefended),
+            )
+        )
+
+    def _rule(self, strategy: str | None) -> Strategy:
+        return STRATEGIES[(strategy or self._strategy).lower()]
+
+    def _set_members(self, members: list[Member]) -> None:
+        if not members:
+            raise InputError("A defense needs at least one member.")
+        if repeated := [name for name, count in Counter(each.name for each in members).items() if count > 1]:
+            raise InputError(f"Two members are named {repeated[0]!r}. Give one another name.")
+        for member in members:
+            # A member without a cost was put together by hand, and has never run.
+            if member.cost is None:
+                self._check_fit(member)
+                member.cost = member.measure_cost(self._example(member.device))
+        self._members = nn.ModuleList(members)
+
+    def _example(self, device: torch.device) -> Tensor:
+        values = torch.arange(16 * math.prod(self.input_shape), device=device)
+        return (values.square() % 251 / 250).view(16, *self.input_shape)
+
+    def _check_fit(self, member: Member) -> None:
+        expected = f"map samples of shape {self.input_shape} to {len(self.classes)} logits"
+        try:
+            with torch.no_grad():
+                shape = member(self._example(member.device)[:2]).shape[1:]
+        except RuntimeError as error:
+            raise InputError(f"The member {member.name!r} must {expected}, but failed: {error}") from error
+        if shape != (len(self.classes),):
+            raise InputError(f"The member {member.name!r} must {expected}, but gives shape {tuple(shape)}.")
+
+    def _in_batches(
+        self,
+        values: ArrayLike,
+        seed: int | None,
+        function: Callable[..., Tensor],
+        shape: tuple[int, ...],
+        dtype: torch.dtype = torch.float32,
+    ) -> Tensor:
+        """`function(batch, key=seed)` over checked inputs; `shape` and `dtype` are those of its result for a sample."""
+        x = self._shaped(as_tensor(values, "inputs"))
+        if len(x) == 0:
+            return x.new_empty(0, *shape, dtype=dtype)
+        size, device = len(self._members), self.device
+        recompute = wants_gradient(x) and x.numel() * size > GRADIENT_VALUES
+        parts = []
+        for rows in batches(x, BATCH_VALUES, extra=size * len(self.classes) // 8):
+            part = as_inputs(x[rows].to(device)).contiguous()
+            run = partial(function, key=derive_seed(seed, rows.start))
+            parts.append(with_surrogate(part, run, run) if recompute else run(part))
+        return torch.cat(parts).to(x.device)
+
+    def _shaped(self, x: Tensor) -> Tensor:
+        if (1, *x.shape[1:]) == self.input_shape:
+            return x[:, None]
+        if x.shape[1:] == self.input_shape:
+            return x
+        hint = ""
+        if x.shape == self.input_shape:
+            hint = " For one sample, pass x[None]."
+        elif x.ndim == 4 and x.permute(0, 3, 1, 2).shape[1:] == self.input_shape:
+            hint = " Put the channels first: x.permute(0, 3, 1, 2), or x.transpose(0, 3, 1, 2) in NumPy."
+        expected = ", ".join(map(str, self.input_shape))
+        raise InputError(f"This defense takes inputs of shape (N, {expected}), not {tuple(x.shape)}.{hint}")
+
+
+def load(folder: str | Path, device: str | torch.device | None = None) -> Defense:
+    """Open a stored defense, on the best device present unless one is named. No stored code is run."""
+    source, chosen = storage.Folder(folder), choose_device(device)
+    manifest = source.read_manifest()
+    members = [source.read_member(entry) for entry in manifest.members]
+    undefended = manifest.undefended and source.read_member(manifest.undefended)
+    defense = Defense(
+        members, manifest.input_shape, manifest.classes, manifest.strategy, undefended, manifest.settings
+    )
+    return defense.to(chosen)

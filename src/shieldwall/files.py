@@ -1,0 +1,63 @@
+"""Writing files so that nothing is lost: atomically, and over existing ones only when asked."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from shieldwall.errors import InputError
+
+TEMPORARY_SUFFIX = ".shieldwall-partial"
+
+
+def write_atomically(path: Path, content: bytes | str) -> None:
+    """After a crash, `path` holds its old content or the new, never a part."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{secrets.token_hex(8)}{TEMPORARY_SUFFIX}")
+    try:
+        with temporary.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Be the only writer in `folder`, and clear away what a killed one left. The lock dies with its process."""
+    from filelock import FileLock, Timeout  # Slow to import, and reading needs no lock.
+
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / ".lock").acquire(blocking=False)
+    except Timeout:
+        raise InputError(
+            f"Another process is writing to {folder}. Wait for it, or choose another name."
+        ) from None
+    with lock:
+        for pattern in (f".*{TEMPORARY_SUFFIX}", f"*/.*{TEMPORARY_SUFFIX}"):
+            for leftover in folder.glob(pattern):
+                leftover.unlink()
+        yield
+
+
+def require_free_file(path: Path, overwrite: bool) -> None:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file.")
+    if path.exists() and not overwrite:
+        raise _exists(path)
+
+
+def require_free_folder(path: Path, overwrite: bool, ignoring: str = "") -> None:
+    """Hidden files, such as a lock or what a killed write left, do not make a folder taken."""
+    if path.exists() and not path.is_dir():
+        raise InputError(f"{path} is a file. Name a folder.")
+    if not overwrite and any(entry.name != ignoring for entry in path.glob("[!.]*")):
+        raise _exists(path)
+
+
+def _exists(path: Path) -> InputError:
+    return InputError(f"{path} exists. Choose another name, or pass --overwrite (overwrite=True in Python).")

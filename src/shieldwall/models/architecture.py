@@ -1,0 +1,73 @@
+"""The registry of architectures, and the record from which a stored model is rebuilt."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar, overload
+
+import torch
+from pydantic import PositiveInt
+from torch import nn
+
+from shieldwall.notation import parse_call
+from shieldwall.parameters import check_parameters
+from shieldwall.randomness import isolated_randomness
+from shieldwall.registry import Registry
+from shieldwall.settings import Settings
+
+F = TypeVar("F", bound=Callable[..., nn.Module])
+
+
+@dataclass(frozen=True)
+class Architecture:
+    function: Callable[..., nn.Module]
+    learning_rate: float
+
+
+ARCHITECTURES: Registry[Architecture] = Registry(
+    "architecture", "If it is your own, import its module or pass --plugin MODULE."
+)
+
+
+@overload
+def register(function: F, /) -> F: ...
+@overload
+def register(*, name: str | None = None, learning_rate: float = ...) -> Callable[[F], F]: ...
+def register(
+    function: F | None = None, /, *, name: str | None = None, learning_rate: float = 3e-3
+) -> F | Callable[[F], F]:
+    """Make `function(input_shape, classes, **parameters)`, which returns a module, usable by name."""
+
+    def decorate(function: F) -> F:
+        ARCHITECTURES.add(name or function.__name__, Architecture(function, learning_rate))
+        return function
+
+    return decorate(function) if function else decorate
+
+
+class Blueprint(Settings):
+    """All that is needed to make a model again, apart from its weights."""
+
+    name: str
+    parameters: dict[str, Any]
+    input_shape: tuple[PositiveInt, ...]
+    classes: PositiveInt
+
+    @classmethod
+    def of(cls, text: str, input_shape: Sequence[int], classes: int) -> Self:
+        """From a name, or from text such as `compact(width=32)`."""
+        name, given = parse_call(text)
+        return cls(name=name, parameters=_resolve(name, given), input_shape=input_shape, classes=classes)
+
+    def create(self, seed: int = 0) -> nn.Module:
+        parameters = _resolve(self.name, self.parameters)
+        with isolated_randomness(seed, torch.device("cpu")), torch.inference_mode(False):
+            return ARCHITECTURES[self.name].function(self.input_shape, self.classes, **parameters)
+
+
+def create(text: str, input_shape: Sequence[int], classes: int, seed: int = 0) -> nn.Module:
+    """An untrained model that maps samples of `input_shape` to `classes` logits."""
+    return Blueprint.of(text, input_shape, classes).create(seed)
+
+
+def _resolve(name: str, given: dict[str, Any]) -> dict[str, Any]:
+    return check_parameters(name, ARCHITECTURES[name].function, given, supplied=2)
