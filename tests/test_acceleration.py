@@ -14,8 +14,8 @@ from torch import nn
 from torch.nn import functional
 
 from shieldwall.acceleration import accelerate
+from shieldwall.acceleration.chain import Chain
 from shieldwall.acceleration.fusion import fuse
-from shieldwall.acceleration.stages import Chain
 from shieldwall.acceleration.threads import openmp, share_out
 
 needs_kernels = pytest.mark.skipif(
@@ -108,18 +108,19 @@ def assert_twins(model, twin, x):
 
 
 @needs_kernels
-@settings(max_examples=150, deadline=None, derandomize=True, database=None)
+@settings(max_examples=250, deadline=None, derandomize=True, database=None)
 @given(
     channels=st.sampled_from([1, 3, 5, 16, 32]),
     filters=st.sampled_from([1, 6, 16, 20, 48]),
     size=st.sampled_from([1, 2, 3, 3, 3, 5]),
+    stride=st.sampled_from([1, 1, 2, 3]),
     padding=st.integers(0, 3),
-    sides=st.tuples(st.integers(6, 15), st.integers(6, 15)),
+    sides=st.tuples(st.integers(8, 17), st.integers(8, 17)),
     after=st.lists(st.sampled_from([nn.ReLU(), nn.MaxPool2d(2)]), unique=True),
     samples=st.integers(2, 9),
 )
-def test_convolutions_of_any_shape(channels, filters, size, padding, sides, after, samples):
-    model = built(lambda: nn.Sequential(nn.Conv2d(channels, filters, size, padding=padding), *after))
+def test_convolutions_of_any_shape(channels, filters, size, stride, padding, sides, after, samples):
+    model = built(lambda: nn.Sequential(nn.Conv2d(channels, filters, size, stride, padding), *after))
     assert_twins(model, fuse(list(model), kernels=True), torch.randn(samples, channels, *sides))
 
 

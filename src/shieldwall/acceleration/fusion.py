@@ -31,7 +31,8 @@ def fuse(layers: Sequence[nn.Module], kernels: bool) -> nn.Module:
     fused: list[nn.Module] = []
     for has_kernel, run in groupby(zip(suited, steps, strict=True), key=lambda pair: pair[0]):
         if has_kernel:
-            from shieldwall.acceleration.stages import Chain, Flattening  # importing Numba takes a while
+            from shieldwall.acceleration.chain import Chain  # importing Numba takes a while
+            from shieldwall.acceleration.stages import Flattening
 
             fused.append(
                 Chain([step.stage() if isinstance(step, _Block) else Flattening() for _, step in run])
@@ -84,7 +85,8 @@ class _Block:
 
         if isinstance(self.layer, nn.Linear):
             return Dense(self.weight, self.bias, self.relu)
-        return Convolution(self.weight, self.bias, _padding(self.layer) or 0, self.relu, 1 + self.pool)
+        stride, padding = self.layer.stride[0], _padding(self.layer) or 0
+        return Convolution(self.weight, self.bias, stride, padding, self.relu, 1 + self.pool)
 
 
 def _has_kernel(step: _Block | nn.Module, before: _Block | nn.Module | None) -> bool:
@@ -96,13 +98,17 @@ def _has_kernel(step: _Block | nn.Module, before: _Block | nn.Module | None) -> 
     layer = step.layer
     if isinstance(layer, nn.Linear):
         return True
-    size, channels = layer.kernel_size[0], layer.in_channels
-    plain = layer.stride == layer.dilation == (1, 1) and layer.groups == 1 and layer.padding_mode == "zeros"
-    if not plain or layer.kernel_size != (size, size) or _padding(layer) is None:
+    size, stride, channels = layer.kernel_size[0], layer.stride[0], layer.in_channels
+    plain = layer.dilation == (1, 1) and layer.groups == 1 and layer.padding_mode == "zeros"
+    if (
+        not plain
+        or (*layer.kernel_size, *layer.stride) != (size, size, stride, stride)
+        or _padding(layer) is None
+    ):
         return False
-    if size == 3 and channels % 16 == 0:
+    if (size, stride, channels % 16) == (3, 1, 0):
         return channels * layer.out_channels <= 256 * 256  # Winograd's filters are four times as large
-    return channels <= (32 if step.pool else 4)
+    return channels <= (32 if step.pool or stride > 1 else 4)
 
 
 def _padding(layer: nn.Conv2d) -> int | None:

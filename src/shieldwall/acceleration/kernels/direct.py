@@ -1,4 +1,4 @@
-"""Convolution of an image with few channels, where torch's kernels leave most vector lanes idle."""
+"""Convolution with few channels or a stride, where torch's kernels leave most vector lanes idle."""
 
 import numpy as np
 
@@ -12,6 +12,7 @@ def convolve(
     last: int,
     x: Array,
     weights: Array,
+    stride: int,
     bias: Array,
     padding: int,
     relu: bool,
@@ -22,8 +23,10 @@ def convolve(
     """Samples `first` to `last`. `weights` is filter groups x kernel rows x (columns x channels) x LANES."""
     _, height, width, channels = x.shape
     groups, size, run, _ = weights.shape
-    pitch = (width + 2 * padding + 1) * channels
-    image = np.zeros((height + 2 * padding + 1) * pitch, np.float32)
+    # The last window of an odd side reaches one stride beyond the padding.
+    pitch = (width + 2 * padding + stride) * channels
+    image = np.zeros((height + 2 * padding + stride) * pitch, np.float32)
+    right, down = stride * channels, stride * pitch
     for n in range(first, last):
         for row in range(height):
             source, target = (
@@ -38,14 +41,14 @@ def convolve(
                     a = b = c = d = load(bias, group * LANES)
                     tap = group * size * run * LANES
                     for line in range(size):
-                        start = (row + line) * pitch + column * channels
+                        start = row * down + column * right + line * pitch
                         for at in range(start, start + run):
                             weight = load(weights, tap)
                             tap += LANES
                             a = fma(splat(item(image, at)), weight, a)
-                            b = fma(splat(item(image, at + channels)), weight, b)
-                            c = fma(splat(item(image, at + pitch)), weight, c)
-                            d = fma(splat(item(image, at + pitch + channels)), weight, d)
+                            b = fma(splat(item(image, at + right)), weight, b)
+                            c = fma(splat(item(image, at + down)), weight, c)
+                            d = fma(splat(item(image, at + down + right)), weight, d)
                     emit_window((a, b, c, d), out, routes, relu, pool, n, row, column, group * LANES)
 
 
@@ -57,14 +60,14 @@ def spread_back(
     routes: Array,
     footprints: Array,
     side: int,
+    spacing: int,
     padding: int,
-    pool: int,
     out: Array,
 ) -> None:
     """The input gradient, from only those outputs that pooling and ReLU let through.
 
     `footprints[:, route, filter]` is, in runs of LANES, the side x side x channels patch of the input that
-    one unit of gradient reaches. The rows for BLOCKED are zero.
+    one unit of gradient reaches. Neighboring patches lie `spacing` pixels apart.
     """
     _, rows, columns, filters = gradient.shape
     _, height, width, channels = out.shape
@@ -85,7 +88,7 @@ def spread_back(
                 )
                 count += np.uintp(route != BLOCKED)
             for spare in range(3):
-                values[count + np.uintp(spare)] = 0
+                values[count + np.uintp(spare)] = places[count + np.uintp(spare)] = 0
             for run in range(runs):
                 base = run * footprints[0].size
                 a = b = c = d = splat(0)
@@ -95,7 +98,7 @@ def spread_back(
                     c = fma(splat(item(values, at + 2)), load(footprints, base + item(places, at + 2)), c)
                     d = fma(splat(item(values, at + 3)), load(footprints, base + item(places, at + 3)), d)
                 store(patch, run * LANES, (a + b) + (c + d))
-            corner = pool * (pixel // columns * pitch + pixel % columns * channels)
+            corner = spacing * (pixel // columns * pitch + pixel % columns * channels)
             for line in range(side):
                 for offset in range(span):
                     image[np.uintp(corner + line * pitch + offset)] += item(patch, line * span + offset)
