@@ -1,6 +1,5 @@
 """Auto-PGD, after Croce and Hein (2020), "Reliable evaluation of adversarial robustness"."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Literal
@@ -102,7 +101,7 @@ def _checkpoints(steps: int) -> dict[int, int]:
     """Each checkpoint's step, and the length of the stretch before it."""
     checkpoints, step, percent = {}, 0, 22
     while step < steps:
-        stretch = math.ceil(percent * steps / 100)
+        stretch = max(percent * steps // 100, 1)
         step += stretch
         checkpoints[step] = stretch
         percent = max(percent - 3, 6)

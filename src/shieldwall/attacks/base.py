@@ -14,9 +14,10 @@ from shieldwall.attacks.norms import BALLS, Ball, Norm, length, per_sample
 from shieldwall.attacks.oracle import Oracle
 from shieldwall.attacks.result import Result
 from shieldwall.attacks.search import Goal, Search
-from shieldwall.attacks.victim import Function, Victim, isolated_randomness
+from shieldwall.attacks.victim import Function, Victim
+from shieldwall.budget import Eps
 from shieldwall.errors import InputError
-from shieldwall.randomness import derive_seed, generator
+from shieldwall.randomness import derive_seed, generator, isolated_randomness
 from shieldwall.registry import Registry
 from shieldwall.settings import Settings
 from shieldwall.tensors import ArrayLike, as_inputs, as_labels
@@ -31,6 +32,8 @@ class Attack(Settings):
     """Subclass with `name=` to register an attack, and write `explore`."""
 
     name: ClassVar[str]
+    minimal: ClassVar[bool] = False
+    """Whether it looks for the nearest point that fools. If it finds none, it returns the input."""
     can_target: ClassVar[bool] = True
     needs_images: ClassVar[bool] = False
 
@@ -58,7 +61,7 @@ class Attack(Settings):
         x: ArrayLike,
         y: ArrayLike | None = None,
         *,
-        target: ArrayLike | None = None,
+        target: ArrayLike | int | None = None,
     ) -> Tensor:
         """Adversarial versions of `x`. `run` also says which succeeded, and at what cost."""
         result = self.run(model, x, y, target=target)
@@ -76,7 +79,7 @@ class Attack(Settings):
         x: ArrayLike,
         y: ArrayLike | None = None,
         *,
-        target: ArrayLike | None = None,
+        target: ArrayLike | int | None = None,
         start: ArrayLike | None = None,
         eight_bit: bool = False,
         milestones: Sequence[int] = (),
@@ -118,7 +121,7 @@ class Attack(Settings):
             return result
 
     def _checked(
-        self, x: Tensor, y: ArrayLike | None, target: ArrayLike | None, start: ArrayLike | None
+        self, x: Tensor, y: ArrayLike | None, target: ArrayLike | int | None, start: ArrayLike | None
     ) -> tuple[Tensor | None, Tensor | None]:
         title = type(self).__name__
         if target is not None and not self.can_target:
@@ -130,7 +133,7 @@ class Attack(Settings):
             raise InputError(
                 f"start must have the inputs' shape {tuple(x.shape)}, not {tuple(starts.shape)}."
             )
-        classes = y if target is None else target
+        classes = y if target is None else [target] * len(x) if isinstance(target, int) else target
         return None if classes is None else as_labels(classes, len(x)).to(x.device, copy=True), starts
 
     def _open(
@@ -163,10 +166,13 @@ class Attack(Settings):
         return search
 
     def _settle_clean(self, search: Search) -> None:
-        """An input that already meets the goal is its own nearest adversarial point."""
-        if not search.victim.random:
-            search.done = search.goal.met(search.rows, search.clean_scores.argmax(1))
-            search.keep_closest(search.rows, search.x, search.done, self.measure)
+        """Retires the inputs that meet the goal as they are."""
+        met = search.goal.met(search.rows, search.clean_scores.argmax(1))
+        if self.minimal and not search.victim.random:
+            search.done = met
+            search.keep_closest(search.rows, search.x, met, self.measure)
+        elif search.stop_early:
+            search.done = met if search.victim.faithful else search.confirmed(search.rows, search.x, met)
 
     def _conclude(self, search: Search, eight_bit: bool) -> Result:
         oracle = search.oracle
@@ -204,10 +210,10 @@ class Attack(Settings):
 class BoundedAttack(Attack):
     """Looks for the most damaging point within `eps` of each input."""
 
-    eps: float = Field(ge=0)
+    eps: Eps
     norm: Norm = "linf"
     restarts: int = Field(1, ge=1)
-    """The number of runs. Those after the first begin at random."""
+    """The number of runs. Those after the first begin at random, and are for the samples not yet fooled."""
     stop_early: bool = False
     """Leave a sample at its first success. That is faster, and right for measuring the model attacked,
     but such examples barely fool it: they transfer badly and are poor to train on."""
@@ -228,13 +234,6 @@ class BoundedAttack(Attack):
 
     def _ball(self, search: Search) -> Ball:
         return BALLS[self.norm](search.x, self.eps)
-
-    def _settle_clean(self, search: Search) -> None:
-        if search.stop_early:
-            claimed = search.goal.met(search.rows, search.clean_scores.argmax(1))
-            search.done = (
-                claimed if search.victim.faithful else search.confirmed(search.rows, search.x, claimed)
-            )
 
     def _enforce(self, search: Search, points: Tensor) -> Tensor:
         return self._ball(search).project(search.rows, points)

@@ -88,7 +88,9 @@ class L2Ball(Ball):
         # Clipping first leaves the whole budget to the features that can still move.
         points = points.clamp(0, 1)
         size = length(points - center, "l2")
-        shrink = torch.where(size > self.eps, self.eps * (1 - 1e-6) / size, 1)
+        # Aiming a little inside leaves room for float32's rounding, of the length and of the points.
+        radius = max(self.eps * (1 - 2e-6) - 1e-7, 0)
+        shrink = torch.where(size > (self.eps + radius) / 2, radius / size, 1)
         return center.lerp(points, per_sample(shrink, points))
 
     def steepest(self, points: Tensor, gradient: Tensor) -> Tensor:

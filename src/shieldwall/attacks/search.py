@@ -77,6 +77,8 @@ class Search:
         self._first.fill_(torch.nan)
         self._peak.fill_(-torch.inf)
         earlier = self._peak
+        if self.victim.faithful:  # a whole run has fooled these already
+            self.done |= self.fooled
         for step in range(count):
             if not len(rows := self.pending()):
                 return
@@ -93,7 +95,7 @@ class Search:
     def gradient(self, loss: Loss, rows: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
         """The gain at `points` and its gradient, by the victim's own loss if it has one. Keeps the best."""
         gain, scores, gradient = self.oracle.gradient(self._objective(loss, rows), rows, points)
-        self._consider(rows, points, gain, scores, final=False)
+        self.consider(rows, points, gain, scores, final=False)
         return gain, gradient
 
     def finish(self, loss: Loss, rows: Tensor, points: Tensor) -> None:
@@ -103,7 +105,7 @@ class Search:
         elif len(rows):
             objective = self._objective(loss, rows)
             gain = self.oracle.mean(lambda x: objective(x)[0], rows, points)
-            self._consider(rows, points, gain, None, final=True)
+            self.consider(rows, points, gain, None, final=True)
 
     def query(self, loss: Loss, rows: Tensor, points: Tensor, *, final: bool = False) -> Tensor:
         """The gain at `points`, by their scores. Keeps the best."""
@@ -111,21 +113,25 @@ class Search:
             return self.merit[rows]
         scores = self.oracle.scores(rows, points)
         gain = self.goal.gain(loss, rows, scores)
-        self._consider(rows, points, gain, scores, final)
+        self.consider(rows, points, gain, scores, final)
         return gain
 
-    def _objective(self, loss: Loss, rows: Tensor) -> Objective:
-        def objective(points: Tensor) -> tuple[Tensor, Tensor | None]:
-            if self.victim.loss is not None:
-                return self.goal.gain(self.victim.loss, rows, points), None
+    def on_scores(self, loss: Loss, rows: Tensor) -> Objective:
+        def objective(points: Tensor) -> tuple[Tensor, Tensor]:
             scores = self.victim.scores(points)
             return self.goal.gain(loss, rows, scores), scores
 
         return objective
 
-    def _consider(
+    def _objective(self, loss: Loss, rows: Tensor) -> Objective:
+        if (own_loss := self.victim.loss) is None:
+            return self.on_scores(loss, rows)
+        return lambda points: (self.goal.gain(own_loss, rows, points), None)
+
+    def consider(
         self, rows: Tensor, points: Tensor, gain: Tensor, scores: Tensor | None, final: bool
     ) -> None:
+        """Keeps the highest gains, and under `stop_early` retires the samples that are fooled."""
         self._first[rows] = self._first[rows].where(~self._first[rows].isnan(), gain)
         self._peak[rows] = self._peak[rows].fmax(gain)
         if self.victim.random:
@@ -159,6 +165,11 @@ class Search:
         self.best.index_copy_(0, winners, points.index_select(0, better))
         self.merit[winners] = merit[better]
         self.fooled[winners] = fooled[better]
+
+    def fools(self, rows: Tensor, points: Tensor) -> Tensor:
+        if not len(rows):
+            return self.fooled[rows]
+        return self.goal.lead(rows, self.oracle.scores(rows, points)) > 0
 
     def keep_closest(
         self, rows: Tensor, points: Tensor, fooled: Tensor, norm: Norm | Literal["l0"]

@@ -7,6 +7,8 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 ROUNDINGS = {"round", "floor", "ceil", "trunc", "round_", "floor_", "ceil_", "trunc_"}
+FLOOR_DIVISIONS = {"__floordiv__", "floor_divide"}
+CONVERSIONS = {"byte", "short", "int", "long", "float", "to", "type", "type_as", "div", "true_divide"}
 SQUASHES = {"softmax", "sigmoid"}
 
 
@@ -35,21 +37,21 @@ class Unmasking(TorchFunctionMode):
         source = args[0] if args else None
         if not isinstance(source, Tensor):
             return func(*args, **kwargs)
-        if name in ROUNDINGS and source.requires_grad:
+        if source.requires_grad and name in ROUNDINGS:
             rounded = self._bridge(getattr(source.detach(), name.rstrip("_"))(*args[1:], **kwargs), source)
             return source.copy_(rounded) if name.endswith("_") else rounded
-        for integers, origin in self._integers:
-            if source is integers and name in ("float", "to", "type", "div", "true_divide"):
-                if (result := func(*args, **kwargs)).is_floating_point():
-                    return func(self._bridge(integers.to(origin.dtype), origin), *args[1:], **kwargs)
-                return result
+        if source.requires_grad and (name in FLOOR_DIVISIONS or kwargs.get("rounding_mode")):
+            return self._bridge(func(source.detach(), *args[1:], **kwargs).detach(), source / args[1])
         result = func(*args, **kwargs)
         if name in SQUASHES:
             self._squashes.append((name, source, result))
-        elif name in ("byte", "int", "long", "to", "type") and source.requires_grad:
-            self._integers += (
-                [(result, source)] if isinstance(result, Tensor) and not result.requires_grad else []
-            )
+        elif name in CONVERSIONS and isinstance(result, Tensor):
+            if source.requires_grad and not result.is_floating_point():
+                self._integers.append((result, source))
+            # Integers may be indices, so the gradient is joined only when they become floats again.
+            for integers, origin in self._integers:
+                if source is integers and result.is_floating_point():
+                    return func(self._bridge(integers.to(origin.dtype), origin), *args[1:], **kwargs)
         return result
 
     def _bridge(self, rounded: Tensor, source: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """The thing attacked: a function from inputs to scores, and a judge of what it really answers."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import logging
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -14,6 +14,9 @@ from shieldwall.acceleration import accelerate
 from shieldwall.attacks.norms import TINY
 from shieldwall.attacks.unmasking import Unmasking, are_probabilities
 from shieldwall.errors import InputError
+from shieldwall.randomness import isolated_randomness
+
+log = logging.getLogger(__name__)
 
 Function: TypeAlias = Callable[[Tensor], Tensor]
 
@@ -39,7 +42,7 @@ class Victim:
     """Inputs to logit-like scores, one column a class. Differentiable, for the attacks that need it."""
     judge: Function | None = None
     """Inputs to labels; by default the argmax of `scores`. It gives the verdict on the final points.
-    Before that it is asked only under `stop_early`, so a transfer attack learns nothing from it."""
+    Before that only `stop_early` and HopSkipJump ask it, so a transfer attack learns nothing from it."""
     cheap_scores: Function | None = None
     """Used in place of `scores` by the attacks that take no gradients."""
     loss: Callable[[Tensor, Tensor], Tensor] | None = None
@@ -85,33 +88,41 @@ class Victim:
 def _plain_victim(model: Function, example: Tensor, accelerated: bool) -> Victim:
     original: Function = partial(_call, model)
     state = torch.get_rng_state()
-    first = _checked_output(model, example)
-    probe = Unmasking()
-    with torch.set_grad_enabled(_accepts_gradients(original, example)):
-        second = probe.logits(original, example.clone().requires_grad_(torch.is_grad_enabled())).detach()
+    output = _checked_output(model, example)
+    probe, differentiable = Unmasking(), _accepts_gradients(original, example)
+    with torch.set_grad_enabled(differentiable):
+        unmasked = probe.logits(original, example.clone().requires_grad_(differentiable)).detach()
     with torch.no_grad():
-        random = not (torch.equal(state, torch.get_rng_state()) and torch.allclose(first, original(example)))
+        random = not (torch.equal(state, torch.get_rng_state()) and torch.allclose(output, original(example)))
 
     followed = original
     if accelerated and not random and isinstance(model, nn.Module) and _dtype(model) == torch.float32:
-        followed = accelerate(model, example)
+        followed = _twin(model, example) or original
     remedies = list(dict.fromkeys(probe.remedies))
-    take_log = first.ndim == 2 and first.shape[1] > 1 and are_probabilities(second)
+    lone = output.numel() == len(example)
+    take_log = not lone and are_probabilities(unmasked)
     if take_log:
         remedies.append("The model gives probabilities, so their logarithms were attacked.")
 
-    def logits(x: Tensor) -> Tensor:
-        return _columns(Unmasking().logits(followed, x) if probe.remedies else followed(x))
-
     def scores(x: Tensor) -> Tensor:
-        return (logits(x) + TINY).log() if take_log else logits(x)
+        x = x if differentiable else x.detach()
+        values = _columns(Unmasking().logits(followed, x) if probe.remedies else followed(x))
+        return (values + TINY).log() if take_log else values
 
     def judge(x: Tensor) -> Tensor:
         # A lone output is a probability if a sigmoid made it, and otherwise a logit.
-        lone = first.numel() == len(example)
         return _columns(Unmasking().logits(original, x) if lone else original(x)).argmax(1)
 
     return Victim(scores, judge, random=random, faithful=True, remedies=tuple(remedies))
+
+
+def _twin(model: nn.Module, example: Tensor) -> Function | None:
+    try:
+        twin = accelerate(model, example)
+    except (TypeError, RuntimeError) as error:
+        log.info("%s cannot be copied (%s), so it is attacked as it is.", type(model).__name__, error)
+        return None
+    return lambda x: twin(x.clone())
 
 
 def _checked_output(model: Function, example: Tensor) -> Tensor:
@@ -129,6 +140,10 @@ def _checked_output(model: Function, example: Tensor) -> Tensor:
         raise InputError(f"The model must return one row of scores a sample, but returned {got}. Wrap it.")
     if not output.is_floating_point():
         raise InputError("The model must return scores, not labels. Wrap it to give one-hot floats.")
+    if output.isnan().any():
+        raise InputError(
+            "The model gives NaN scores for clean inputs. Check its weights and its preprocessing."
+        )
     return output
 
 
@@ -165,15 +180,3 @@ def _call(model: Function, x: Tensor) -> Tensor:
     finally:
         for module in training:
             module.training = True
-
-
-@contextmanager
-def isolated_randomness(seed: int, device: torch.device) -> Iterator[None]:
-    """Makes a model that draws from torch's global generators repeatable, and restores them afterward."""
-    accelerators = [] if device.type == "cpu" else [device]
-    with torch.random.fork_rng(accelerators, device_type=device.type if accelerators else "cuda"):
-        torch.default_generator.manual_seed(seed)
-        for accelerator in accelerators:
-            state = torch.Generator(accelerator).manual_seed(seed).get_state()
-            torch.get_device_module(accelerator).set_rng_state(state, accelerator)
-        yield
