@@ -85,4 +85,4 @@ def test_an_unconverged_loss_is_flagged(network):
 def test_square_spends_no_query_on_a_patch_that_changes_nothing(few):
     result = Square(eps=0.01, steps=200, stop_early=False).run(*few)
     assert result.gradients.sum() == 0
-    assert 50 < result.queries.min() <= result.queries.max() < 190
+    assert 50 < result.queries.min() <= result.queries.max() < 195

@@ -1,5 +1,6 @@
 """What all attacks share: checking the input, batching, enforcing the budget, and judging the result."""
 
+import math
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
@@ -64,7 +65,7 @@ class Attack(Settings):
         target: ArrayLike | int | None = None,
     ) -> Tensor:
         """Adversarial versions of `x`. `run` also says which succeeded, and at what cost."""
-        result = self.run(model, x, y, target=target)
+        result = self.run(model, x, y, target=target, judged=False)
         if stuck := int((result.zero_gradient & ~result.success).sum()):
             warnings.warn(
                 f"The gradient was zero for {stuck} of {len(result.success)} samples, so their survival says "
@@ -82,14 +83,16 @@ class Attack(Settings):
         target: ArrayLike | int | None = None,
         start: ArrayLike | None = None,
         eight_bit: bool = False,
+        judged: bool = True,
         milestones: Sequence[int] = (),
         progress: Callable[[int], object] | None = None,
     ) -> Result:
         """Moves each sample away from its class in `y` (by default the model's answer), or to `target`.
 
         `start` holds points to begin from. With `eight_bit`, results are multiples of 1/255, and are judged
-        as such. `milestones` are the query counts for `Result.distance_at`. `progress` is told the size of
-        each finished batch.
+        as such. Without `judged`, the verdict is skipped and `success` is only what the search believed.
+        `milestones` are the query counts for `Result.distance_at`. `progress` is told the size of each
+        finished batch.
         """
         with torch.inference_mode(False), torch.no_grad():
             inputs = as_inputs(x).detach().clone(memory_format=torch.contiguous_format)
@@ -108,10 +111,12 @@ class Attack(Settings):
                 seed = derive_seed(self.seed, type(self).__name__, first, batch.sum().item())
                 with isolated_randomness(seed, batch.device):
                     oracle = Oracle(victim, batch, size)
-                    search = self._open(oracle, batch, wanted, target is not None, begin, seed, milestones)
+                    search = self._open(
+                        oracle, wanted, target is not None, begin, seed, eight_bit, milestones
+                    )
                     if not search.done.all():
                         self.explore(search)
-                    parts.append(self._conclude(search, eight_bit))
+                    parts.append(self._conclude(search, judged))
                 if progress:
                     progress(len(batch))
             result = Result.join(parts)
@@ -139,47 +144,45 @@ class Attack(Settings):
     def _open(
         self,
         oracle: Oracle,
-        x: Tensor,
         classes: Tensor | None,
         targeted: bool,
         start: Tensor | None,
         seed: int,
+        eight_bit: bool,
         milestones: Sequence[int],
     ) -> Search:
-        rows = torch.arange(len(x), device=x.device)
-        scores = oracle.scores(rows, x)
         if classes is None:
-            classes = scores.argmax(1)
-        elif (highest := int(classes.max())) >= scores.shape[1]:
-            raise InputError(f"Class {highest} is out of range: the model gives {scores.shape[1]} classes.")
+            classes = oracle.clean_scores.argmax(1)
+        victim, goal = oracle.victim, Goal(classes, targeted)
         search = Search(
             oracle,
-            x,
-            Goal(classes, targeted),
-            scores,
+            goal,
             start=start,
-            stop_early=self._stops_early() and not oracle.victim.random,
-            generator=generator(seed, "search", device=x.device),
+            stop_early=self._stops_early() and not victim.random,
+            generator=generator(seed, "search", device=classes.device),
+            eight_bit=eight_bit,
             milestones=milestones,
         )
-        self._settle_clean(search)
+        # Inputs that meet the goal as they are need no search.
+        if search.stop_early or (self.minimal and not victim.random):
+            search.done = goal.met(search.rows, oracle.clean_scores.argmax(1))
+            if self.minimal:
+                search.keep_closest(search.rows, search.x, search.done, self.measure)
+            elif not victim.faithful:
+                search.done = search.confirmed(search.rows, search.x, search.done)
+            search.fooled = search.done.clone()
+        if (highest := int(classes.max())) >= (count := oracle.count_classes()):
+            raise InputError(f"Class {highest} is out of range: the model gives {count} classes.")
         return search
 
-    def _settle_clean(self, search: Search) -> None:
-        """Retires the inputs that meet the goal as they are."""
-        met = search.goal.met(search.rows, search.clean_scores.argmax(1))
-        if self.minimal and not search.victim.random:
-            search.done = met
-            search.keep_closest(search.rows, search.x, met, self.measure)
-        elif search.stop_early:
-            search.done = met if search.victim.faithful else search.confirmed(search.rows, search.x, met)
-
-    def _conclude(self, search: Search, eight_bit: bool) -> Result:
+    def _conclude(self, search: Search, judged: bool) -> Result:
         oracle = search.oracle
         points = self._enforce(search, search.best)
-        if eight_bit:
+        if search.eight_bit:
             points = self._to_eight_bits(search, points)
-        success = search.goal.met(search.rows, oracle.labels(search.rows, points))
+        success = (
+            search.goal.met(search.rows, oracle.labels(search.rows, points)) if judged else search.fooled
+        )
         return Result(
             adversarial=points,
             success=success,
@@ -233,7 +236,8 @@ class BoundedAttack(Attack):
         return self.norm
 
     def _ball(self, search: Search) -> Ball:
-        return BALLS[self.norm](search.x, self.eps)
+        on_grid = search.eight_bit and self.norm == "linf"  # then the ball's corners survive rounding
+        return BALLS[self.norm](search.x, math.floor(255 * self.eps + 1e-4) / 255 if on_grid else self.eps)
 
     def _enforce(self, search: Search, points: Tensor) -> Tensor:
         return self._ball(search).project(search.rows, points)

@@ -80,7 +80,7 @@ class _Walk:
         search, rows = self.search, self.search.pending()
         if search.start is not None:
             self.fools(rows, search.start[rows])
-        suits = search.goal.met(rows[:, None], search.clean_scores.argmax(1))
+        suits = search.goal.met(rows[:, None], search.oracle.clean_scores.argmax(1))
         gaps = torch.cdist(search.x[rows].flatten(1), search.x.flatten(1)).where(suits, torch.inf)
         lacking = ~search.fooled[rows] & suits.any(1)
         self.fools(rows[lacking], search.x[gaps.argmin(1)[lacking]])

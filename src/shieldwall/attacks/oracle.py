@@ -18,11 +18,25 @@ class Oracle:
 
     def __init__(self, victim: Victim, x: Tensor, batch_size: int) -> None:
         self.victim = victim
+        self.x = x
         self.batch_size = batch_size
+        self._clean_scores: Tensor | None = None
         self.queries = torch.zeros(len(x), dtype=torch.long, device=x.device)
         self.gradients = torch.zeros_like(self.queries)
         self.met_nan = torch.zeros_like(self.queries, dtype=torch.bool)
         self.met_slope = torch.zeros_like(self.met_nan)
+
+    @property
+    def clean_scores(self) -> Tensor:
+        if self._clean_scores is None:
+            self._clean_scores = self.scores(torch.arange(len(self.x), device=self.x.device), self.x)
+        return self._clean_scores
+
+    def count_classes(self) -> int:
+        """Costs one query, unless the clean scores are at hand."""
+        if self._clean_scores is not None:
+            return self._clean_scores.shape[1]
+        return self.scores(self.queries.new_zeros(1), self.x[:1]).shape[1]
 
     def labels(self, rows: Tensor, points: Tensor) -> Tensor:
         return self._ask(self.victim.labels, rows, points)

@@ -41,23 +41,22 @@ class Search:
     def __init__(
         self,
         oracle: Oracle,
-        x: Tensor,
         goal: Goal,
-        clean_scores: Tensor,
         *,
         start: Tensor | None,
         stop_early: bool,
         generator: torch.Generator,
+        eight_bit: bool,
         milestones: Sequence[int],
     ) -> None:
         self.oracle = oracle
         self.victim = oracle.victim
-        self.x = x
+        self.x = x = oracle.x
         self.goal = goal
-        self.clean_scores = clean_scores
         self.start = start
         self.stop_early = stop_early
         self.generator = generator
+        self.eight_bit = eight_bit
         self.rows = torch.arange(len(x), device=x.device)
         self.best = x.clone()
         self.merit = x.new_full((len(x),), -torch.inf)
@@ -89,7 +88,7 @@ class Search:
 
     def rivals(self, count: int) -> Tensor:
         """The `count` likeliest other classes of each clean sample, best first."""
-        others = without(self.clean_scores, self.goal.classes)
+        others = without(self.oracle.clean_scores, self.goal.classes)
         return others.topk(min(count, others.shape[1] - 1)).indices
 
     def gradient(self, loss: Loss, rows: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:

@@ -87,9 +87,13 @@ class _LinfPatches(_Patches):
 
     def propose(self, rows: Tensor, points: Tensor, area: float) -> Tensor:
         window = self.windows(len(rows), *self.sides(area, 1))
+        flat, first = points.view(len(rows), self.channels, -1), window[..., :1]
+        value = flat.gather(2, first)
+        raised = (value > self.x.index_select(0, rows).flatten(2).gather(2, first)) | (value == 1)
+        # Three times in four the sign turns the window's first pixel around, so that few steps are idle.
+        upward = raised == (self.integers(4, *raised.shape) == 0)
         # Far outside [0, 1], so that projection lands on a face of the ball.
-        extremes = 2 * self.signs(len(rows), self.channels, 1).expand_as(window)
-        return points.view(len(rows), self.channels, -1).scatter(2, window, extremes).view_as(points)
+        return flat.scatter(2, window, (4.0 * upward - 2).expand_as(window)).view_as(points)
 
 
 class _L2Patches(_Patches):
