@@ -22,7 +22,7 @@ from skimage.transform import rescale
 
 import shieldwall as sw
 from shieldwall.cli.printing import print_table
-from shieldwall.defense import STRATEGIES
+from shieldwall.defense import PAPER_STRATEGIES, STRATEGIES
 from shieldwall.randomness import derive_seed
 from tests import reference_transforms as reference
 
@@ -97,7 +97,7 @@ def time_build(data, folder, test):
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e9
     print(f"build: {minutes:.1f} minutes, {peak:.2f} GB at its peak")
     defense = sw.load(folder, "cpu")
-    answers = {name: defense.predict(test.samples, name, seed=0) for name in STRATEGIES}
+    answers = {name: defense.predict(test.samples, name, seed=0) for name in PAPER_STRATEGIES}
     answers["undefended"] = defense.undefended.predict(test.samples)
     print_table([name, f"{(labels == test.labels).double().mean():.2%}"] for name, labels in answers.items())
 
@@ -130,7 +130,7 @@ def time_predict(folder, digits):
     slow = seconds(partial(reference_predict, defense, batch))
     rows = [
         [f"batch of 1,024, {name}", slow, seconds(partial(defense.predict, batch, name), 2)]
-        for name in STRATEGIES
+        for name in PAPER_STRATEGIES
     ]
     one_by_one = [
         seconds(lambda predict=predict: [predict(x) for x in singles], 2) / len(singles)

@@ -7,18 +7,23 @@ from shieldwall.errors import InputError
 
 if TYPE_CHECKING:
     from shieldwall import attacks, data, models, transforms
-    from shieldwall.building import build, train_member
+    from shieldwall.building import build, select, train_member
     from shieldwall.defense import Defense, Member, load
+    from shieldwall.evaluation import evaluate
+    from shieldwall.report import Report
 
 __all__ = [
     "Defense",
     "InputError",
     "Member",
+    "Report",
     "attacks",
     "build",
     "data",
+    "evaluate",
     "load",
     "models",
+    "select",
     "train_member",
     "transforms",
 ]
@@ -27,7 +32,10 @@ _HOMES = {
     "Defense": "defense",
     "Member": "defense",
     "load": "defense",
+    "evaluate": "evaluation",
+    "Report": "report",
     "build": "building",
+    "select": "building",
     "train_member": "building",
 }
 

@@ -26,7 +26,7 @@ class _Surrogate(torch.autograd.Function):
         return exact(x.detach())
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
         x = ctx.saved_tensors[0].detach().requires_grad_()
         with torch.enable_grad():
             return torch.autograd.grad(ctx.surrogate(x), x, upstream)[0], None, None

@@ -7,7 +7,7 @@ from typing import Self
 from rich import progress
 from rich.console import Console
 
-SECONDS_BETWEEN_LINES = 20
+SECONDS_BETWEEN_LINES = 30
 
 
 class Progress:
@@ -25,7 +25,11 @@ class Progress:
             refresh_per_second=2,
         )
         self._task = self._bar.add_task(title, total=total)
-        self._last_line = time.monotonic()
+        self._start = self._last_line = time.monotonic()
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._start
 
     def __enter__(self) -> Self:
         self._bar.start()
@@ -40,11 +44,15 @@ class Progress:
 
     def advance(self, amount: float = 1) -> None:
         self._bar.advance(self._task, amount)
-        if self._bar.disable and time.monotonic() - self._last_line > SECONDS_BETWEEN_LINES:
-            task = self._bar.tasks[0]
+        task = self._bar.tasks[0]
+        if (
+            self._bar.disable
+            and not task.finished
+            and time.monotonic() - self._last_line > SECONDS_BETWEEN_LINES
+        ):
             left = timedelta(seconds=round(task.time_remaining or 0))
             self._last_line = time.monotonic()
-            self.note(f"{task.description}: {task.percentage:.0f}% of the run done, about {left} left")
+            self.note(f"{task.description}: {task.percentage:.0f}% done, about {left} left")
 
     def note(self, text: str) -> None:
         self._console.print(text)

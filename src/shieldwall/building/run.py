@@ -1,24 +1,31 @@
-"""A build from start to finish, saving each member as it is trained."""
+"""A build from start to finish."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from shieldwall.building import recipes
+from shieldwall.building.hardening import MAX_EPOCHS, MIN_VALIDATION, Hardening
 from shieldwall.building.members import Trainer
 from shieldwall.building.settings import UNDEFENDED, BuildSettings
-from shieldwall.data import Dataset, load
+from shieldwall.building.workshop import Workshop
+from shieldwall.data import Dataset, Source, load
 from shieldwall.defense import Defense, Member
-from shieldwall.defense.manifest import Unfinished
+from shieldwall.defense.detector import samples_needed
 from shieldwall.defense.storage import Folder
 from shieldwall.errors import InputError
 from shieldwall.files import require_free_folder
 from shieldwall.progress import Progress
+from shieldwall.records import describe_budget
 from shieldwall.tensors import ArrayLike, choose_device
 from shieldwall.transforms import Transform, get
 
-Source = str | Path | Dataset | ArrayLike
+CALIBRATION_SAMPLES = 2000
+UNDEFENDED_SHARE = 0.03
 
 
 def build(
@@ -32,38 +39,25 @@ def build(
     progress: bool = True,
     **settings: Any,
 ) -> Defense:
-    """Train a defense on a path's training split, or on images and labels. See `BuildSettings` for `settings`.
+    """Train a defense on a path's training split, or on images and labels. `BuildSettings` lists `settings`.
 
     With `output`, each member is saved there as it finishes, and the same call resumes an interrupted build.
     """
-    chosen, target = BuildSettings(**settings), choose_device(device)
-    dataset = _dataset(data, labels, classes)
-    trainer = _trainer(dataset, chosen, target)
-    pool = {UNDEFENDED: get("identity")} | chosen.pool()
-    for transform in pool.values():
-        blueprint = trainer.prepare(transform)
-    blueprint.create()
+    chosen, dataset = BuildSettings(**settings), training_samples(data, labels, classes)
+    trainer = Trainer(dataset, chosen, choose_device(device))
+    _check_feasible(trainer)
     record = chosen.model_dump(mode="json") | {"data": dataset.fingerprint, "samples": len(trainer.training)}
-
-    def finish(done: dict[str, Member], save: Callable[[Member], object]) -> Defense:
-        _train_missing(trainer, pool, done, save, progress)
-        undefended, *members = (done[name] for name in pool)
-        return Defense(members, dataset.input_shape, dataset.classes, chosen.strategy, undefended, record).to(
-            target
-        )
-
-    if output is None:
-        return finish({}, lambda _: None)
-    require_free_folder(Path(output), overwrite=True)
-    with Folder(output).locked() as folder:
-        entries = list(_start_or_resume(folder, record, overwrite).members)
-
-        def save(member: Member) -> None:
-            entries.append(folder.write_member(member))
-            folder.write_unfinished(Unfinished(settings=record, members=entries))
-
-        defense = finish({entry.name: folder.read_member(entry) for entry in entries}, save)
-        defense.save_to(folder)
+    if output is not None:
+        require_free_folder(Path(output), overwrite=True)
+    with nullcontext() if output is None else Folder(output).locked() as folder:
+        workshop = Workshop(folder, record, overwrite)
+        train = _train_plainly if chosen.kind.training == "plain" else _train_against_attacks
+        undefended, *members = train(trainer, workshop, progress)
+        record = record | {"findings": workshop.findings}
+        defense = Defense(members, dataset.input_shape, dataset.classes, chosen.strategy, undefended, record)
+        add_detector(defense.to(trainer.device), trainer.validation, chosen.detector, chosen.false_alarm)
+        if folder:
+            defense.save_to(folder)
     return defense
 
 
@@ -76,60 +70,80 @@ def train_member(
     device: str | torch.device | None = None,
     **settings: Any,
 ) -> Member:
-    """One member for `Defense.add` or `Defense.replace`. It takes `build`'s data and settings."""
+    """One member for `Defense.add` or `Defense.replace`, from `build`'s arguments. With `eps`, it is hardened."""
     chosen = BuildSettings(transforms=[transform], **settings)
+    trainer = Trainer(training_samples(data, labels, classes), chosen, choose_device(device))
     name, parsed = chosen.pool().popitem()
-    return _trainer(_dataset(data, labels, classes), chosen, choose_device(device)).train(name, parsed)
+    if chosen.kind.training == "plain":
+        return trainer.train(name, parsed)
+    recipe, seconds = recipes.standard(name, trainer.images), 60 * (chosen.time_budget or float("inf"))
+    return trainer.train(name, parsed, recipe=recipe, epochs=chosen.epochs or MAX_EPOCHS, seconds=seconds)
 
 
-def _dataset(data: Source, labels: ArrayLike | None, classes: Sequence[str] | None) -> Dataset:
+def training_samples(data: Source, labels: ArrayLike | None, classes: Sequence[str] | None) -> Dataset:
     if isinstance(data, str | Path | Dataset):
         if labels is not None:
             raise InputError("A path or a Dataset brings its own labels. Leave out the second argument.")
         dataset = data if isinstance(data, Dataset) else load(data, "train")
         return dataset if classes is None else dataset.numbered_as(classes)
     if labels is None:
-        raise InputError("Images need labels: sw.build(images, labels).")
+        raise InputError("Images need labels, as the argument after them.")
     return Dataset.of(data, labels, classes)
 
 
-def _trainer(dataset: Dataset, settings: BuildSettings, device: torch.device) -> Trainer:
-    return Trainer(dataset.held_out()[0] if dataset.undivided else dataset, settings, device)
+def add_detector(defense: Defense, validation: Dataset, kind: Any, false_alarm: float) -> None:
+    """Calibrate a detector, unless it is turned off or there are too few samples."""
+    needed = samples_needed(false_alarm)
+    if kind != "none" and len(validation) >= max(1, needed):
+        samples = validation.limited(max(CALIBRATION_SAMPLES, 20 * needed)).samples
+        defense.calibrate(samples, false_alarm, kind if len(defense.members) > 1 else "squeezing")
 
 
-def _start_or_resume(folder: Folder, record: dict[str, Any], overwrite: bool) -> Unfinished:
-    unfinished = folder.read_unfinished()
-    if unfinished and unfinished.settings == record:
-        intact = [entry for entry in unfinished.members if folder.holds(entry.weights, entry.sha256)]
-        return Unfinished(settings=record, members=intact)
-    if unfinished and unfinished.members and not overwrite:
-        changed = ", ".join(key for key in record if record[key] != unfinished.settings.get(key))
+def _check_feasible(trainer: Trainer) -> None:
+    """Whatever can be known to fail does so before the training, and before anything is written."""
+    settings, held = trainer.settings, len(trainer.validation)
+    trainer.blueprint(get("identity")).create()
+    for transform in settings.pool().values():
+        trainer.blueprint(transform)
+    needed = MIN_VALIDATION if settings.kind.training != "plain" else 0
+    if settings.detector != "none" and {"detector", "false_alarm"} & settings.model_fields_set:
+        needed = max(needed, samples_needed(settings.false_alarm))
+    if held < needed:
         raise InputError(
-            f"{folder.path} holds an unfinished build that differs in: {changed}. "
-            "Repeat that build to resume it, or pass --overwrite to start again."
+            f"These settings need {needed} validation samples or more, not {held}. Raise validation."
         )
-    require_free_folder(folder.path, overwrite, ignoring="unfinished.json")
-    folder.write_unfinished(fresh := Unfinished(settings=record))
-    return fresh
 
 
-def _train_missing(
-    trainer: Trainer,
-    pool: dict[str, Transform],
-    done: dict[str, Member],
-    save: Callable[[Member], object],
-    shown: bool,
-) -> None:
-    with Progress("Training", len(pool) - len(done), shown) as progress:
-        resumed = f", resuming after {len(done)}" if done else ""
-        progress.note(
-            f"Training {len(pool) - 1} members and the undefended model on {len(trainer.training):,} samples, "
-            f"with {len(trainer.validation):,} for validation{resumed}."
-        )
+def _announce(progress: Progress, what: str, trainer: Trainer, workshop: Workshop) -> None:
+    resumed = f", resuming after {len(workshop.finished)}" if workshop.finished else ""
+    counts = f"{len(trainer.training):,} samples, with {len(trainer.validation):,} for validation"
+    progress.note(f"Training {what} and the undefended model on {counts}{resumed}.")
+
+
+def _train_plainly(trainer: Trainer, workshop: Workshop, shown: bool) -> list[Member]:
+    pool, members = {UNDEFENDED: get("identity")} | trainer.settings.pool(), []
+    resumed = workshop.finished
+    with Progress("Training", len(pool) - len(resumed), shown) as progress:
+        _announce(progress, f"{len(pool) - 1} members" if len(pool) > 2 else "one member", trainer, workshop)
         for name, transform in pool.items():
-            if name not in done:
-                progress.describe(f"Training {name}")
-                done[name] = member = trainer.train(name, transform, progress.advance)
-                save(member)
+            progress.describe(f"Training {name}")
+            members.append(
+                member := workshop.member(name, partial(trainer.train, name, transform, progress.advance))
+            )
+            if name not in resumed:
                 accuracy = "" if member.validation_accuracy is None else f"{member.validation_accuracy:8.2%}"
-                progress.note(f"{len(done):3}/{len(pool)} {name:28}{accuracy}")
+                progress.note(f"{len(members):3}/{len(pool)} {name:28}{accuracy}")
+    return members
+
+
+def _train_against_attacks(trainer: Trainer, workshop: Workshop, shown: bool) -> list[Member]:
+    settings = trainer.settings
+    with Progress("Training", 1, shown) as progress:
+        _announce(
+            progress, f"a defense for {describe_budget(settings.eps or 0, settings.norm)}", trainer, workshop
+        )
+        hardening = Hardening(trainer, workshop, progress)
+        train = partial(
+            trainer.train, UNDEFENDED, get("identity"), seconds=UNDEFENDED_SHARE * hardening.seconds
+        )
+        return [workshop.member(UNDEFENDED, train), *hardening.members()]

@@ -1,15 +1,18 @@
 """The command line: parse, call, print. Commands import torch only when they run."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from cyclopts import App, CycloptsError, Parameter
 
+from shieldwall.cli.attack import attack
 from shieldwall.cli.build import build
 from shieldwall.cli.demo import demo
+from shieldwall.cli.evaluate import evaluate
 from shieldwall.cli.info import info
 from shieldwall.cli.listing import list_
 from shieldwall.cli.predict import predict
+from shieldwall.cli.select import select
 from shieldwall.errors import InputError
 
 USER_ERROR, INTERRUPTED = 2, 130
@@ -20,7 +23,8 @@ app = App(
     default_parameter=Parameter(negative=()),
     result_action="return_value",
 )
-for order, command in enumerate((demo, build, predict, info, list_)):
+COMMANDS: list[Callable[..., object]] = [demo, build, predict, evaluate, attack, select, info, list_]
+for order, command in enumerate(COMMANDS):
     app.command(command, sort_key=order)
 
 

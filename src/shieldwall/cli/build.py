@@ -1,14 +1,24 @@
 import time
-import tomllib
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from cyclopts import Parameter
 
 import shieldwall as sw
-from shieldwall.cli.options import Device, Json, Output, Overwrite, Plugins, Strategy, given, import_plugins
+from shieldwall.cli.options import (
+    Config,
+    Device,
+    Eps,
+    Json,
+    Norm,
+    Output,
+    Overwrite,
+    Plugins,
+    Strategy,
+    import_plugins,
+    merged,
+)
 from shieldwall.cli.printing import print_json
-from shieldwall.errors import InputError
 
 
 def build(
@@ -16,15 +26,20 @@ def build(
     /,
     *,
     output: Output,
+    eps: Eps = None,
+    norm: Norm = None,
+    time_budget: float | None = None,
     preset: str | None = None,
     transforms: Annotated[list[str] | None, Parameter(name="--transform")] = None,
     arch: str | None = None,
     strategy: Strategy = None,
     epochs: int | None = None,
     validation: float | None = None,
+    detector: str | None = None,
+    false_alarm: float | None = None,
     limit: int | None = None,
     seed: int | None = None,
-    config: Path | None = None,
+    config: Config = None,
     device: Device = None,
     plugins: Plugins = None,
     overwrite: Overwrite = False,
@@ -36,27 +51,37 @@ def build(
     ----------
     data
         A folder of IDX files, or an .npz file. Its training split is used.
+    time_budget
+        The most minutes that hardening may take, 25 by default. More buys robustness.
+    detector
+        disagreement, squeezing or none.
+    false_alarm
+        The share of clean inputs that the detector may flag, 0.05 by default.
     preset
-        A pool of members: see `shieldwall list presets`.
+        `hardened` by default: see `shieldwall list presets`.
     transforms
         Add a member, such as `rotate(degrees=30)+filter_median`. May be repeated.
     arch
         The members' network, `compact` by default: see `shieldwall list archs`.
     epochs
-        By default 2, or more for small data.
+        By default set from the data's size, and for hardening from the time budget.
     validation
         The share kept from training, 0.1 by default. The paper's is 0.2.
     limit
         Use at most this many samples.
     seed
         Fixes the validation split and the weights; 0 by default.
-    config
-        A TOML file of settings. Options override it.
     """
     from shieldwall.building import BuildSettings
 
     import_plugins(plugins)
-    options = given(
+    options = merged(
+        config,
+        eps=eps,
+        norm=norm,
+        time_budget=time_budget,
+        detector=detector,
+        false_alarm=false_alarm,
         preset=preset,
         transforms=transforms,
         arch=arch,
@@ -66,18 +91,13 @@ def build(
         limit=limit,
         seed=seed,
     )
-    settings = BuildSettings(**(_read_config(config) if config else {}) | options)
+    settings = BuildSettings(**options)
     start = time.perf_counter()
-    defense = sw.build(data, output=output, overwrite=overwrite, device=device, **settings.model_dump())
+    defense = sw.build(
+        data, output=output, overwrite=overwrite, device=device, **settings.model_dump(exclude_unset=True)
+    )
     seconds = time.perf_counter() - start
     if json:
         print_json({"defense": str(output), "members": len(defense.members), "seconds": round(seconds, 1)})
     else:
         print(f"Saved {len(defense.members)} members to {output} in {seconds:.0f} s.")
-
-
-def _read_config(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(path.read_text("utf-8-sig"))
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML in UTF-8: {error}.") from None

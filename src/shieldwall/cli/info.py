@@ -24,17 +24,18 @@ def info(defense: Path, /, *, json: Json = False) -> None:
     if json:
         print_json(manifest.model_dump(mode="json"))
         return
-    classes = manifest.classes
+    classes, detector = manifest.classes, manifest.detector
     size = sum((defense / entry.weights).stat().st_size for entry in entries)
     settings = (
         f"{key}={value}"
         for key, value in manifest.settings.items()
-        if key != "data" and value not in (None, [])
+        if key not in ("data", "findings") and value not in (None, [])
     )
     print_table(
         [
             ["members", len(manifest.members)],
             ["strategy", manifest.strategy],
+            ["detector", f"{detector.kind}, {detector.false_alarm:.1%} false alarms" if detector else "none"],
             ["input", " x ".join(map(str, manifest.input_shape))],
             [
                 "classes",

@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import sys
+import tomllib
 from collections.abc import Iterable
 from importlib import import_module
 from pathlib import Path
@@ -17,6 +18,9 @@ Json = Annotated[
 ]
 Device = Annotated[str | None, Parameter(help="cpu or cuda; by default the best present.")]
 Strategy = Annotated[str | None, Parameter(help="rd, mv, t2mv, avep or avel.")]
+Eps = Annotated[str | None, Parameter(help="The attacker's budget, such as 0.3 or 8/255.")]
+Norm = Annotated[str | None, Parameter(help="The budget's norm: linf (the default) or l2.")]
+Config = Annotated[Path | None, Parameter(help="A TOML file of settings. Options override it.")]
 Plugins = Annotated[
     list[str] | None,
     Parameter(name="--plugin", help="A module or .py file that registers your own parts. May be repeated."),
@@ -34,6 +38,10 @@ def import_plugins(plugins: Iterable[str] | None) -> None:
             raise InputError(f"Cannot import the plugin {plugin}: {error}.") from None
 
 
-def given(**options: Any) -> dict[str, Any]:
-    """The options that the user set, so that defaults live in one place: the library."""
-    return {name: value for name, value in options.items() if value is not None}
+def merged(config: Path | None, **options: Any) -> dict[str, Any]:
+    """The settings in `config` and the options that the user set. Defaults live in one place: the library."""
+    try:
+        settings = tomllib.loads(config.read_text("utf-8-sig")) if config else {}
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{config} is not valid TOML in UTF-8: {error}.") from None
+    return settings | {name: value for name, value in options.items() if value is not None}

@@ -13,6 +13,7 @@ def predict(
     *,
     strategy: Strategy = None,
     agreement: bool = False,
+    detect: bool = False,
     seed: int | None = None,
     device: Device = None,
     plugins: Plugins = None,
@@ -28,6 +29,8 @@ def predict(
         Image files, folders of them, or .npz files of images.
     agreement
         Also give the share of all members that chose each label.
+    detect
+        Also show the detector's flag for suspicious inputs.
     seed
         Fixes the noise and the drawn members; by default they are fresh.
     """
@@ -38,15 +41,23 @@ def predict(
     names, x = read_inputs(inputs, loaded.input_shape)
     vote = loaded.vote(x, strategy, seed) if agreement else None
     labels = vote.labels if vote else loaded.predict(x, strategy, seed)
-    rows: list[dict[str, Any]] = [
-        {"input": name, "label": label, "class": loaded.classes[label]}
-        for name, label in zip(names, labels.tolist(), strict=True)
-    ]
-    for row, share in zip(rows, vote.agreement.tolist() if vote else [], strict=False):
-        row["agreement"] = round(share, 4)
+    columns: dict[str, list[Any]] = {"input": names, "label": labels.tolist()}
+    columns["class"] = [None if label < 0 else loaded.classes[label] for label in columns["label"]]
+    if vote:
+        columns["agreement"] = [round(share, 4) for share in vote.agreement.tolist()]
+    if detect:
+        columns["flagged"] = loaded.flag(x, seed).tolist()
+    rows = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
     if json:
         print_json({"predictions": rows})
     else:
-        print_table(
-            [row["input"], row["class"], f"{row['agreement']:.0%} agree" if vote else ""] for row in rows
-        )
+        print_table(_cells(row) for row in rows)
+
+
+def _cells(row: dict[str, Any]) -> list[str]:
+    cells = [row["input"], "(abstains)" if row["class"] is None else row["class"]]
+    if "agreement" in row:
+        cells.append(f"{row['agreement']:.0%} agree")
+    if "flagged" in row:
+        cells.append("suspicious" if row["flagged"] else "not flagged")
+    return cells

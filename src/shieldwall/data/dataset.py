@@ -74,11 +74,15 @@ class Dataset:
 
     def limited(self, limit: int | None) -> Self:
         """At most `limit` samples. They are a fixed random choice, because files are often sorted by class."""
+        return self.beyond(limit)[1]
+
+    def beyond(self, limit: int | None) -> tuple[Self, Self]:
+        """What `limited` leaves out, and what it keeps."""
         if limit is not None and limit < 1:
             raise InputError(f"The limit must be at least 1, not {limit}.")
         if limit is None or limit >= len(self):
-            return self
-        return self.split(limit / len(self), seed=-2)[1]
+            return self[:0], self
+        return self.split(limit / len(self), seed=-2)
 
     def numbered_as(self, classes: Sequence[str]) -> Self:
         """With labels that index `classes`. Labels that came as numbers stay as they are."""

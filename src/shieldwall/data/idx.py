@@ -33,9 +33,9 @@ def _find(folder: Path, split: str, part: str) -> Path:
     if not found:
         raise InputError(f"{folder} has no {split} {part}. Expected a file such as {example}[.gz].")
     # The same file may be there twice, packed and unpacked.
+    homes = [path.parent.parent if pattern.fullmatch(path.parent.name) else path.parent for path in found]
     kinds = {
-        (path.parent.name * ("ubyte" not in path.parent.name), re.sub(r"\W|gz$", "", path.name))
-        for path in found
+        (home, re.sub(r"\W|gz$", "", path.name.lower())) for home, path in zip(homes, found, strict=True)
     }
     if len(kinds) > 1:
         names = ", ".join(str(path.relative_to(folder)) for path in found)

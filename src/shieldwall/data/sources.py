@@ -10,8 +10,10 @@ from shieldwall.data.dataset import Dataset
 from shieldwall.data.idx import read_idx_folder
 from shieldwall.data.npz import read_npz
 from shieldwall.errors import InputError, unknown_name
+from shieldwall.tensors import ArrayLike
 
 Split = Literal["train", "test"]
+Source = str | Path | Dataset | ArrayLike
 
 
 def load(path: str | Path, split: Split = "train") -> Dataset:

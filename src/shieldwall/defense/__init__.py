@@ -2,6 +2,6 @@
 
 from shieldwall.defense.ensemble import Defense, Vote, load
 from shieldwall.defense.member import Member
-from shieldwall.defense.strategies import STRATEGIES, Strategy
+from shieldwall.defense.strategies import PAPER_STRATEGIES, STRATEGIES, Strategy
 
-__all__ = ["STRATEGIES", "Defense", "Member", "Strategy", "Vote", "load"]
+__all__ = ["PAPER_STRATEGIES", "STRATEGIES", "Defense", "Member", "Strategy", "Vote", "load"]

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from shieldwall.defense import polling, storage
+from shieldwall.defense import polling, smoothing, storage
+from shieldwall.defense.detector import Detector, DetectorKind, disagreement, squeezing
 from shieldwall.defense.manifest import Manifest
 from shieldwall.defense.member import Member
 from shieldwall.defense.strategies import STRATEGIES, Strategy
@@ -49,10 +50,10 @@ class Defense(nn.Module):
         super().__init__()
         self.input_shape = tuple(input_shape)
         self.classes = tuple(classes)
-        self.strategy = strategy
         self.undefended = undefended
         self.settings = dict(settings or {})
         self._set_members(list(members))
+        self.strategy = strategy
         self.eval()
 
     def __repr__(self) -> str:
@@ -80,47 +81,99 @@ class Defense(nn.Module):
     def device(self) -> torch.device:
         return self.members[0].device
 
-    def predict(self, x: ArrayLike, strategy: str | None = None, seed: int | None = None) -> Tensor:
-        """Class indices. Noise and drawn members are fresh on each call, unless `seed` is given."""
-        members, rule = self.members, self._rule(strategy)
-        with torch.no_grad():
-            return self._in_batches(
-                x, seed, lambda part, key: polling.decide(members, part, rule, key), (), torch.long
-            )
+    @property
+    def budget(self) -> dict[str, Any]:
+        """The `eps` and `norm` that it was built for; empty if there were none."""
+        return {key: self.settings[key] for key in ("eps", "norm")} if self.settings.get("eps") else {}
 
+    @property
+    def sigma(self) -> float | None:
+        """The standard deviation of the noise, if this is a smoothed model that `certify` applies to."""
+        return smoothing.noise_sigma(self.members) if self._rule(None).alpha else None
+
+    @torch.no_grad()
+    def predict(self, x: ArrayLike, strategy: str | None = None, seed: int | None = None) -> Tensor:
+        """Class indices, or -1 where smoothing abstains. Noise is fresh on each call, unless `seed` is given."""
+        members, rule = self.members, self._rule(strategy)
+        return self._in_batches(
+            x, seed, lambda part, key: polling.decide(members, part, rule, key), rule.draws
+        )
+
+    @torch.no_grad()
     def vote(self, x: ArrayLike, strategy: str | None = None, seed: int | None = None) -> Vote:
         """`predict`, with how far the members agree. This runs all of them."""
         rule = self._rule(strategy)
 
         def choices(part: Tensor, key: int) -> Tensor:
-            logits = polling.poll_all(self.members, part, key)
-            return torch.cat([polling.totals(logits, rule, key)[None], logits]).argmax(2).T
+            logits = polling.poll_all(self.members, part, key, rule.draws)
+            return torch.cat([polling.winners(logits, rule, key)[None], logits.argmax(2)]).T
 
-        with torch.no_grad():
-            table = self._in_batches(x, seed, choices, (1 + len(self.members),), torch.long)
-        return Vote(table[:, 0], (table[:, 1:] == table[:, :1]).float().mean(1), table[:, 1:])
+        table = self._in_batches(x, seed, choices, rule.draws)
+        labels, ballots = table[:, 0], table[:, 1:]
+        return Vote(labels, (ballots == labels[:, None]).float().mean(1), ballots[:, : len(self.members)])
 
     def member_logits(self, x: ArrayLike, seed: int | None = None) -> Tensor:
         """Samples x members x classes, differentiable through every transformation."""
-
-        def logits(part: Tensor, key: int) -> Tensor:
-            return polling.poll_all(self.members, part, key).transpose(0, 1)
-
-        return self._in_batches(x, seed, logits, (len(self.members), len(self.classes)))
+        return self._in_batches(
+            x, seed, lambda part, key: polling.poll_all(self.members, part, key).transpose(0, 1)
+        )
 
     def forward(self, x: ArrayLike, seed: int | None = None) -> Tensor:
         """Logit-like scores whose argmax is `predict`'s answer, with a gradient that passes through votes."""
         rule = self._rule(None)
 
         def scores(part: Tensor, key: int) -> Tensor:
-            logits = polling.poll_all(self.members, part, key)
+            logits = polling.poll_all(self.members, part, key, rule.draws)
             exact = rule.scores(polling.totals(logits, rule, key), len(logits))
             if not logits.requires_grad:
                 return exact
             smooth = rule.smooth(logits)
             return exact + (smooth - smooth.detach())
 
-        return self._in_batches(x, seed, scores, (len(self.classes),))
+        return self._in_batches(x, seed, scores, rule.draws)
+
+    @torch.no_grad()
+    def certify(
+        self, x: ArrayLike, draws: int = 10_000, alpha: float = 0.001, seed: int | None = None
+    ) -> smoothing.Certificate:
+        """Labels with L2 radii, each of which holds with confidence 1 - `alpha`."""
+        if not (sigma := self.sigma):
+            raise InputError("Only a defense built with the smoothing preset can be certified.")
+        if draws < 1 or not 0 < alpha < 1:
+            raise InputError(f"draws must be positive and alpha between 0 and 1, not {draws} and {alpha}.")
+        member = self.members[0]
+        table = self._in_batches(
+            x, seed, lambda part, key: smoothing.certify(member, part, sigma, draws, alpha, key)
+        )
+        return smoothing.Certificate(table[:, 0].long(), table[:, 1])
+
+    @torch.no_grad()
+    def calibrate(
+        self, x: ArrayLike, false_alarm: float = 0.05, kind: DetectorKind | None = None, seed: int = 0
+    ) -> None:
+        """Set the detector to flag this share of clean inputs like `x`, which training must not have seen."""
+        several = len(self.members) > 1
+        detector = Detector(
+            kind=kind or ("disagreement" if several else "squeezing"), false_alarm=false_alarm, threshold=0
+        )
+        if detector.kind == "disagreement" and not several:
+            raise InputError("One member cannot disagree. Use the squeezing detector.")
+        self.detector = detector.calibrated(self.suspicion(x, seed, detector.kind))
+
+    def suspicion(self, x: ArrayLike, seed: int | None = None, kind: DetectorKind | None = None) -> Tensor:
+        """The detector's differentiable score, from 0 to 1."""
+        if (kind or self._detector().kind) == "squeezing":
+            return self._in_batches(
+                x, seed, lambda part, key: squeezing(self.undefended or self.members[0], part, key)
+            )
+        return self._in_batches(
+            x, seed, lambda part, key: disagreement(polling.poll_all(self.members, part, key))
+        )
+
+    @torch.no_grad()
+    def flag(self, x: ArrayLike, seed: int | None = None) -> Tensor:
+        """Whether the detector finds each input suspicious."""
+        return self.suspicion(x, seed) > self._detector().threshold
 
     def member(self, name: str) -> Member:
         for member in self.members:
@@ -163,11 +216,22 @@ class Defense(nn.Module):
                 settings=self.settings,
                 members=[folder.write_member(member) for member in self.members],
                 undefended=self.undefended and folder.write_member(self.undefended),
+                detector=self.detector,
             )
         )
 
     def _rule(self, strategy: str | None) -> Strategy:
-        return STRATEGIES[(strategy or self._strategy).lower()]
+        rule = STRATEGIES[(strategy or self._strategy).lower()]
+        if rule.draws > 1 and not all(member.is_random for member in self.members):
+            raise InputError("Smoothing needs members that add noise. Build with the smoothing preset.")
+        return rule
+
+    def _detector(self) -> Detector:
+        if self.detector is None:
+            raise InputError(
+                "This defense has no detector. Build it with enough validation data, or call calibrate."
+            )
+        return self.detector
 
     def _set_members(self, members: list[Member]) -> None:
         if not members:
@@ -180,6 +244,8 @@ class Defense(nn.Module):
                 self._check_fit(member)
                 member.cost = member.measure_cost(self._example(member.device))
         self._members = nn.ModuleList(members)
+        # A threshold holds only for the members that it was calibrated with.
+        self.detector: Detector | None = None
 
     def _example(self, device: torch.device) -> Tensor:
         values = torch.arange(16 * math.prod(self.input_shape), device=device)
@@ -200,23 +266,24 @@ class Defense(nn.Module):
         values: ArrayLike,
         seed: int | None,
         function: Callable[..., Tensor],
-        shape: tuple[int, ...],
-        dtype: torch.dtype = torch.float32,
+        draws: int = 1,
     ) -> Tensor:
-        """`function(batch, key=seed)` over checked inputs; `shape` and `dtype` are those of its result for a sample."""
-        x = self._shaped(as_tensor(values, "inputs"))
+        """`function(batch, key=seed)` over checked inputs, in batches that leave room for `draws` copies."""
+        x, device = self.shaped(values), self.device
         if len(x) == 0:
-            return x.new_empty(0, *shape, dtype=dtype)
-        size, device = len(self._members), self.device
-        recompute = wants_gradient(x) and x.numel() * size > GRADIENT_VALUES
+            return function(self._example(device)[:1], key=0)[:0].to(x.device)
+        size = len(self._members)
+        recompute = wants_gradient(x) and x.numel() * size * draws > GRADIENT_VALUES
         parts = []
-        for rows in batches(x, BATCH_VALUES, extra=size * len(self.classes) // 8):
+        for rows in batches(x, BATCH_VALUES // draws, extra=size * len(self.classes) // 8):
             part = as_inputs(x[rows].to(device)).contiguous()
             run = partial(function, key=derive_seed(seed, rows.start))
             parts.append(with_surrogate(part, run, run) if recompute else run(part))
         return torch.cat(parts).to(x.device)
 
-    def _shaped(self, x: Tensor) -> Tensor:
+    def shaped(self, values: ArrayLike) -> Tensor:
+        """`values` as a tensor of this defense's input shape, or an error that gives both shapes."""
+        x = as_tensor(values, "inputs")
         if (1, *x.shape[1:]) == self.input_shape:
             return x[:, None]
         if x.shape[1:] == self.input_shape:
@@ -235,8 +302,9 @@ def load(folder: str | Path, device: str | torch.device | None = None) -> Defens
     source, chosen = storage.Folder(folder), choose_device(device)
     manifest = source.read_manifest()
     members = [source.read_member(entry) for entry in manifest.members]
-    undefended = manifest.undefended and source.read_member(manifest.undefended)
+    undefended = source.read_member(manifest.undefended) if manifest.undefended else None
     defense = Defense(
         members, manifest.input_shape, manifest.classes, manifest.strategy, undefended, manifest.settings
     )
+    defense.detector = manifest.detector
     return defense.to(chosen)

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveInt
 
+from shieldwall.defense.detector import Detector
 from shieldwall.models import Blueprint
 from shieldwall.settings import Settings
 
@@ -37,6 +38,7 @@ class Manifest(Settings):
     settings: dict[str, Any]
     members: Annotated[tuple[MemberEntry, ...], Field(min_length=1, max_length=MAX_MEMBERS)]
     undefended: MemberEntry | None
+    detector: Detector | None = None
 
 
 class Unfinished(Settings):
@@ -44,3 +46,4 @@ class Unfinished(Settings):
 
     settings: dict[str, Any]
     members: tuple[MemberEntry, ...] = ()
+    findings: dict[str, Any] = Field(default_factory=dict)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from shieldwall.defense.member import Member
+from shieldwall.defense.smoothing import ABSTAIN, undecided
 from shieldwall.defense.strategies import Strategy
 from shieldwall.randomness import generator
 
@@ -16,9 +17,12 @@ from shieldwall.randomness import generator
 SAFETY = 1e-9
 
 
-def poll_all(members: Sequence[Member], x: Tensor, seed: int) -> Tensor:
-    """Logits as members x samples x classes."""
-    logits = {}
+def poll_all(members: Sequence[Member], x: Tensor, seed: int, draws: int = 1) -> Tensor:
+    """Logits as members x samples x classes. With several draws, the members repeat."""
+    if draws > 1:
+        repeated = poll_all(members, torch.cat([x] * draws), seed)
+        return repeated.unflatten(1, (draws, len(x))).transpose(0, 1).flatten(0, 1)
+    logits: dict[Member, Tensor] = {}
     for group in _groups(members):
         logits.update(zip(group, _poll(group, x, None, seed), strict=True))
     return torch.stack([logits[member] for member in members])
@@ -32,8 +36,16 @@ def totals(logits: Tensor, strategy: Strategy, seed: int) -> Tensor:
     return strategy.totals(logits, size)
 
 
+def winners(logits: Tensor, strategy: Strategy, seed: int) -> Tensor:
+    total = totals(logits, strategy, seed)
+    labels = total.argmax(1)
+    return labels.masked_fill(undecided(total, strategy.alpha), ABSTAIN) if strategy.alpha else labels
+
+
 def decide(members: Sequence[Member], x: Tensor, strategy: Strategy, seed: int) -> Tensor:
-    """The argmax of `totals`, from as few members as it takes."""
+    """The `winners`, from as few members as it takes."""
+    if strategy.draws > 1 or strategy.alpha:
+        return winners(poll_all(members, x, seed, strategy.draws), strategy, seed)
     return (_ask_drawn if strategy.draws_one else _ask_until_settled)(members, x, strategy, seed)
 
 

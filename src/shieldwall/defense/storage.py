@@ -12,9 +12,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
-import safetensors.torch
-import torch
-
 from shieldwall.defense.manifest import (
     FORMAT_VERSION,
     WEIGHTS_NAME,
@@ -26,6 +23,7 @@ from shieldwall.defense.manifest import (
 from shieldwall.defense.member import Member
 from shieldwall.errors import InputError
 from shieldwall.files import locked, write_atomically
+from shieldwall.models import load_weights, weights_bytes
 from shieldwall.transforms import Step, Transform
 
 MAX_MANIFEST_BYTES = 32 * 2**20
@@ -84,12 +82,10 @@ class Folder:
                 f"Cannot save the member {member.name!r}: nothing says how to rebuild its model. Register the "
                 "architecture with sw.models.register, and give the member blueprint=sw.models.Blueprint.of(...)."
             )
-        state = member.model.state_dict().items()
-        content = safetensors.torch.save(
-            {key: value.cpu().clone(memory_format=torch.contiguous_format) for key, value in state}
-        )
+        content = weights_bytes(member.model)
         digest = hashlib.sha256(content).hexdigest()
-        name = f"weights/{re.sub(r'[^A-Za-z0-9_]+', '-', member.name).strip('-')[:60] or 'member'}-{digest[:12]}.safetensors"
+        stem = re.sub(r"[^A-Za-z0-9_]+", "-", member.name).strip("-")[:60] or "member"
+        name = f"weights/{stem}-{digest[:12]}.safetensors"
         if not self.holds(name, digest):
             write_atomically(self.path / name, content)
         return MemberEntry(
@@ -120,16 +116,10 @@ class Folder:
         self.require_intact(entry)
         with _blaming(f"{self.path}, member {entry.name}"):
             transform = Transform(Step(step.name, step.parameters) for step in entry.transform)
-            model = entry.model.create().eval()
-        try:
-            model.load_state_dict(safetensors.torch.load_file(self.path / entry.weights))
-        except (RuntimeError, safetensors.SafetensorError) as error:
-            raise InputError(
-                f"{self.path / entry.weights} does not fit {entry.model.name}: {error}"
-            ) from None
+            model = entry.model.create()
         return Member(
             transform,
-            model,
+            load_weights(model, self.path / entry.weights),
             name=entry.name,
             blueprint=entry.model,
             validation_accuracy=entry.validation_accuracy,

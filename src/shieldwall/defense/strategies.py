@@ -15,13 +15,28 @@ from shieldwall.registry import Registry
 
 # The soft vote's temperature, as a share of the spread of a member's logits.
 SOFTNESS = 0.5
+# First places only break ties among the top two, but an attacker must win those too.
+FIRST_PLACE_BONUS = 0.3
 
 
 def soft_vote(logits: Tensor) -> Tensor:
     """The log of each class's share of softened votes. Its gradient goes to the members about to change sides."""
-    spread = logits.detach().std(2, correction=0).mean(0, keepdim=True)[..., None]
-    shares = (logits / (SOFTNESS * spread).clamp_min(1e-6)).log_softmax(2)
-    return shares.logsumexp(0) - math.log(len(logits))
+    return _softened(logits).log_softmax(2).logsumexp(0)
+
+
+def soft_top_two(logits: Tensor) -> Tensor:
+    """As `soft_vote`, for first and second places. A class makes the top two by passing all others but one."""
+    softened = _softened(logits)
+    if logits.shape[2] == 2:
+        return soft_vote(logits)
+    _, second, third = softened.topk(3).values.split(1, dim=2)
+    placed = torch.nn.functional.logsigmoid(softened - torch.where(softened >= second, third, second))
+    return torch.logaddexp(placed, softened.log_softmax(2) + math.log(FIRST_PLACE_BONUS)).logsumexp(0)
+
+
+def _softened(logits: Tensor) -> Tensor:
+    spread = logits.detach().std(2, correction=0, keepdim=True).mean(0)
+    return logits / (SOFTNESS * spread).clamp_min(1e-6)
 
 
 @dataclass(frozen=True)
@@ -37,6 +52,10 @@ class Strategy:
     """Whether totals are shares, whose logarithms are the logit-like scores."""
     draws_one: bool = False
     """Whether only one member, drawn for each sample, casts a ballot."""
+    draws: int = 1
+    """How many ballots each member casts, with fresh noise for each."""
+    alpha: float | None = None
+    """If set, there is no answer unless the winner's lead in votes is significant at this level."""
 
     def totals(self, logits: Tensor, size: int) -> Tensor:
         return self.ballot(logits.detach().double(), size).sum(0)
@@ -73,6 +92,8 @@ def _vote_reach(size: int) -> float:
     return 1 + 1 / (size + 1)
 
 
+PAPER_STRATEGIES = ("rd", "mv", "t2mv", "avep", "avel")
+
 STRATEGIES: Registry[Strategy] = Registry("strategy")
 STRATEGIES.add("rd", Strategy("One member, drawn for each sample.", _probabilities, draws_one=True))
 STRATEGIES.add("mv", Strategy("The most votes; ties go to the mean probability.", _votes, _vote_reach))
@@ -82,6 +103,7 @@ STRATEGIES.add(
         "The most first and second places; ties go to first places, then to the mean probability.",
         _top_two_votes,
         lambda size: 1 + _vote_reach(size) / (size + 1),
+        soft_top_two,
     ),
 )
 STRATEGIES.add("avep", Strategy("The highest mean probability.", _probabilities, lambda _: 1.0))
@@ -92,5 +114,14 @@ STRATEGIES.add(
         lambda logits, _: logits,
         smooth=lambda logits: logits.mean(0),
         positive=False,
+    ),
+)
+STRATEGIES.add(
+    "rs",
+    Strategy(
+        "Randomized smoothing: votes over 100 draws of noise, and abstains if close.",
+        _votes,
+        draws=100,
+        alpha=0.001,
     ),
 )

@@ -1,7 +1,17 @@
 """Classifier architectures, looked up by name, and how they are trained."""
 
-from shieldwall.models import convnets  # noqa: F401 - registers its architectures
+from shieldwall.models import convnets, dense  # noqa: F401 - each registers its architectures
 from shieldwall.models.architecture import ARCHITECTURES, Blueprint, create, register
 from shieldwall.models.training import Training, fit
+from shieldwall.models.weights import load_weights, weights_bytes
 
-__all__ = ["ARCHITECTURES", "Blueprint", "Training", "create", "fit", "register"]
+__all__ = [
+    "ARCHITECTURES",
+    "Blueprint",
+    "Training",
+    "create",
+    "fit",
+    "load_weights",
+    "register",
+    "weights_bytes",
+]

@@ -15,19 +15,27 @@ LENET_SIDES = range(10, 129)
 
 
 @register(learning_rate=1e-2)
-def compact(input_shape: Shape, classes: int, width: Annotated[int, Field(ge=1, le=256)] = 16) -> nn.Module:
-    """Strided convolutions with batch norm, down to 4 x 4 or less, and one hidden layer."""
+def compact(
+    input_shape: Shape,
+    classes: int,
+    width: Annotated[int, Field(ge=1, le=256)] = 16,
+    depth: Annotated[int, Field(ge=1, le=8)] = 1,
+) -> nn.Module:
+    """Strided convolutions with batch norm, down to 4 x 4 or less, and one hidden layer.
+
+    `depth` is the number of convolutions in each stage but the first and the last.
+    """
     channels, *sides = _image_shape("compact", input_shape)
     layers: list[nn.Module] = []
-    depth = 0
-    while depth < 3 or max(sides) > 4:
-        size = 3 if depth else 5
-        # Tiny images keep their resolution until the last layers.
-        stride = 2 if max(sides) > max(4, 16 >> depth) else 1
-        features = width << min(depth, 3)
-        convolution = nn.Conv2d(channels, features, size, stride, size // 2, bias=False)
-        layers += [convolution, nn.BatchNorm2d(features), nn.ReLU(inplace=True)]
-        channels, sides, depth = features, [math.ceil(side / stride) for side in sides], depth + 1
+    stage = 0
+    while stage < 3 or max(sides) > 4:
+        # Tiny images keep their resolution until the last stages.
+        stride = 2 if max(sides) > max(4, 16 >> stage) else 1
+        features = width << min(stage, 3)
+        layers += _convolution(channels, features, 3 if stage else 5, stride)
+        channels, sides, stage = features, [math.ceil(side / stride) for side in sides], stage + 1
+        for _ in range(depth - 1 if stage == 2 or (stage > 2 and max(sides) > 4) else 0):
+            layers += _convolution(channels, channels, 3, 1)
     hidden = 8 * width
     return nn.Sequential(
         *layers,
@@ -60,6 +68,14 @@ def lenet(input_shape: Shape, classes: int) -> nn.Module:
         nn.Dropout(0.4),
         nn.Linear(4096, classes),
     )
+
+
+def _convolution(inputs: int, outputs: int, size: int, stride: int) -> list[nn.Module]:
+    return [
+        nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False),
+        nn.BatchNorm2d(outputs),
+        nn.ReLU(inplace=True),
+    ]
 
 
 def _image_shape(name: str, shape: Shape) -> Shape:

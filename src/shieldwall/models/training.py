@@ -1,7 +1,8 @@
 """The training loop."""
 
 import math
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from typing import Literal
 
 import torch
@@ -48,41 +49,58 @@ def fit(
     *,
     learning_rate: float,
     seed: int,
+    prepare: Callable[[Tensor, Tensor, float], Tensor] = lambda x, y, fraction: x,
+    seconds: float = math.inf,
     advance: Callable[[float], object] = lambda _: None,
-) -> None:
-    """Train `model` in place on `inputs(epoch)`, and leave it in eval mode.
+) -> float:
+    """Train `model` in place on `inputs(epoch)`, leave it in eval mode, and return the seconds that an epoch took.
 
-    `learning_rate` applies unless `training` sets one. `advance` is told each step's share of the whole.
+    `learning_rate` applies unless `training` sets one. `prepare` turns a batch, its labels and the fraction
+    of the run that is done into the model's input. The schedule speeds up as needed to end within `seconds`.
+    `advance` is told each step's share of the run.
     """
     epochs, steps = training.plan(len(labels))
     peak = training.learning_rate or learning_rate
     with isolated_randomness(seed, labels.device), torch.inference_mode(False), torch.enable_grad():
-        model.to(labels.device).train()
+        model.to(labels.device)
         if _takes_channels_last(model):
             model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         optimizer = torch.optim.AdamW(
             model.parameters(), peak, weight_decay=training.weight_decay, fused=True
         )
-        for epoch in range(epochs):
-            x = inputs(epoch)
-            if epoch == 0:
+        done, start = 0.0, time.perf_counter()
+        for step, (x, y) in enumerate(_batches(inputs, labels, epochs, steps)):
+            fraction = max((step + 0.5) / (epochs * steps), (time.perf_counter() - start) / seconds)
+            x = prepare(x, y, fraction)
+            if step == 0:
                 # Batch norm's initial statistics would otherwise outlast a short run.
-                update_bn([x[: training.batch_size]], model)
-            # Batches of nearly one size: batch norm cannot take a last batch of one.
-            for step, rows in enumerate(torch.randperm(len(labels)).to(labels.device).tensor_split(steps)):
-                fraction = (epoch * steps + step + 0.5) / (epochs * steps)
-                optimizer.param_groups[0]["lr"] = peak * training.rate_factor(fraction)
-                loss = F.cross_entropy(model(x[rows]), labels[rows])
-                optimizer.zero_grad()
-                loss.backward()
-                optimizer.step()
-                advance(1 / (epochs * steps))
-            if not loss.isfinite():
-                raise InputError(
-                    f"Training diverged in epoch {epoch + 1}. Lower learning_rate from {peak:g}."
-                )
+                update_bn([x], model)
+                model.train()
+            elif fraction >= 1:
+                break
+            optimizer.param_groups[0]["lr"] = peak * training.rate_factor(min(fraction, 1))
+            loss = F.cross_entropy(model(x), y)
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            advance(min(fraction, 1) - done)
+            done = min(fraction, 1)
+    advance(1 - done)
     model.zero_grad()
     model.eval().to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    if not loss.isfinite():
+        raise InputError(f"Training diverged. Lower learning_rate from {peak:g}.")
+    return (time.perf_counter() - start) * steps / (step + 1)
+
+
+def _batches(
+    inputs: Callable[[int], Tensor], labels: Tensor, epochs: int, steps: int
+) -> Iterator[tuple[Tensor, Tensor]]:
+    for epoch in range(epochs):
+        x = inputs(epoch)
+        # Batches of nearly one size: batch norm cannot take a last batch of one.
+        for rows in torch.randperm(len(labels)).to(labels.device).tensor_split(steps):
+            yield x[rows], labels[rows]
 
 
 def _takes_channels_last(model: nn.Module) -> bool:

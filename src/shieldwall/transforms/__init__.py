@@ -6,6 +6,7 @@ from shieldwall.transforms import (  # noqa: F401 - each registers its transform
     entropy,
     filters,
     geometry,
+    levels,
     morphology,
     nl_means,
     noise,

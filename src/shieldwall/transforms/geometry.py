@@ -93,13 +93,13 @@ def _wave(lines: int, length: int, amplitude: float, device: torch.device) -> Te
 
 
 def _resample(x: Tensor, border: str, source: Source, *parameters: Any) -> Tensor:
-    grid = _grid(x.shape[2], x.shape[3], x.device, source, parameters)
+    grids = _grid(x.shape[2], x.shape[3], x.device, source, parameters)
     # Mirroring is about the edge pixels' centers; black borders must also suit a side of one pixel.
     mirrored = border == "reflection"
     # Planes of one batch entry share the interpolation weights, and threads split the entries.
     entries = math.gcd(len(x), torch.get_num_threads())
     planes = x.reshape(entries, -1, *x.shape[2:])
-    grid = grid[mirrored].expand(entries, -1, -1, -1)
+    grid = grids[mirrored].expand(entries, -1, -1, -1)
     return F.grid_sample(planes, grid, "bilinear", border, align_corners=mirrored).view(x.shape)
 
 

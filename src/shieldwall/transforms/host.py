@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import numba
@@ -11,7 +12,10 @@ import torch
 Array = np.ndarray[Any, np.dtype[Any]]
 
 # Numba's own thread pool aborts on concurrent calls, so kernels release the GIL and `in_threads` splits the work.
-kernel = numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+_compile: Any = partial(numba.njit, cache=True, nogil=True, error_model="numpy")
+kernel = _compile(fastmath={"nnan", "nsz"})
+# Sums vectorize only if they may be reordered. Elsewhere that would make the last bit depend on memory addresses.
+summing_kernel = _compile(fastmath={"contract", "nnan", "nsz", "reassoc"})
 # Kernels index flat planes with unsigned offsets: a signed one might wrap around, which stops vectorization.
 unsigned = np.uint64
 f32 = np.float32

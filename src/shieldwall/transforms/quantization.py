@@ -1,17 +1,17 @@
 """Color quantization by a deterministic k-means in Lab space."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import cv2
 import numpy as np
 from pydantic import Field
 
 from shieldwall.transforms.definition import define, straight_through
-from shieldwall.transforms.host import Array, f32, in_threads, kernel
+from shieldwall.transforms.host import Array, f32, in_threads, kernel, summing_kernel
 
 # Rounds of Lloyd's algorithm after each split, and at most after the last one.
-ROUNDS_PER_SPLIT, FINAL_ROUNDS = 3, 40
-TOLERANCE = 1e-3
+ROUNDS_PER_SPLIT, FINAL_ROUNDS = 3, 60
+TOLERANCE = 3e-4
 
 
 @define(
@@ -50,7 +50,8 @@ def _cluster(images: Array, colors: int, channels: tuple[int, ...]) -> tuple[Arr
             _split(points, labels[n], palette[:size], channels)
             previous = np.inf
             for _ in range(FINAL_ROUNDS if size == colors else ROUNDS_PER_SPLIT):
-                error = _assign(points, palette[:size], labels[n], errors, channels)
+                _assign(points, palette[:size], labels[n], errors, channels)
+                error = _total(errors)
                 _recenter(points, labels[n], palette[:size], channels)
                 if error >= previous * (1 - TOLERANCE):
                     break
@@ -58,7 +59,7 @@ def _cluster(images: Array, colors: int, channels: tuple[int, ...]) -> tuple[Arr
     return centers, labels
 
 
-@kernel
+@summing_kernel
 def _split(points: Array, labels: Array, palette: Array, channels: tuple[int, ...]) -> None:
     """Make the last center from the cluster and channel with the largest squared error."""
     widest, chosen, axis, step = -1.0, 0, 0, 0.0
@@ -70,15 +71,22 @@ def _split(points: Array, labels: Array, palette: Array, channels: tuple[int, ..
                 error += member * (points[c, i] - center) ** 2
                 members += member
             if error > widest:
-                widest, chosen, axis, step = error, k, c, 0.5 * np.sqrt(error / max(members, 1))
+                widest, chosen, axis = float(error), k, c
+                step = 0.8 * np.sqrt(widest / max(float(members), 1))
+    # The other channels move as they vary with that one, which approximates the cluster's main axis.
+    middle = palette[chosen].copy()
     for c in range(len(channels)):
-        palette[-1, c] = palette[chosen, c]
-    palette[-1, axis] += step
-    palette[chosen, axis] -= step
+        covariance = f32(0)
+        for i in range(len(labels)):
+            covariance += (
+                f32(labels[i] == chosen) * (points[c, i] - middle[c]) * (points[axis, i] - middle[axis])
+            )
+        move = step * covariance / max(widest, 1e-12)
+        palette[chosen, c], palette[-1, c] = middle[c] - move, middle[c] + move
 
 
 @kernel
-def _assign(points: Array, palette: Array, labels: Array, errors: Array, channels: tuple[int, ...]) -> float:
+def _assign(points: Array, palette: Array, labels: Array, errors: Array, channels: tuple[int, ...]) -> None:
     errors[:] = 1e30
     for k in range(len(palette)):
         for i in range(len(labels)):
@@ -87,13 +95,17 @@ def _assign(points: Array, palette: Array, labels: Array, errors: Array, channel
                 error += (points[c, i] - palette[k, c]) ** 2
             labels[i] += np.int32(error < errors[i]) * (np.int32(k) - labels[i])
             errors[i] = min(error, errors[i])
+
+
+@summing_kernel
+def _total(values: Array) -> Any:
     total = f32(0)
-    for i in range(len(errors)):
-        total += errors[i]
-    return total  # type: ignore[return-value]
+    for i in range(len(values)):
+        total += values[i]
+    return total
 
 
-@kernel
+@summing_kernel
 def _recenter(points: Array, labels: Array, palette: Array, channels: tuple[int, ...]) -> None:
     for k in range(len(palette)):
         for c in range(len(channels)):

@@ -62,7 +62,7 @@ class _Select(torch.autograd.Function):
         return chosen
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None, None]:  # type: ignore[override]
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None, None]:
         padded, chosen = ctx.saved_tensors
         ties = chosen.new_empty(len(ctx.footprint), *chosen.shape)
         for tie, neighbor in zip(ties, _neighbors(padded, ctx.footprint, ctx.biases), strict=True):

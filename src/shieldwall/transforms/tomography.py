@@ -45,7 +45,7 @@ class _RoundTrip(torch.autograd.Function):
         return _round_trip(planes, scan, transposed=False)
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
         return _round_trip(upstream, ctx.scan, transposed=True), None
 
 

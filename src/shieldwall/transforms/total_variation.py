@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
 from shieldwall.transforms.definition import define
-from shieldwall.transforms.host import Array, f32, in_threads, kernel, unsigned
+from shieldwall.transforms.host import Array, f32, in_threads, summing_kernel, unsigned
 from shieldwall.transforms.separable import blur_flat_areas
 
 Steps = Annotated[int, Field(ge=1, le=10_000)]
@@ -44,7 +44,7 @@ def bregman(
     return result[:, 1:-1, 1:-1].reshape(x.shape)
 
 
-@kernel
+@summing_kernel
 def _chambolle(planes: Array, weight: Any, steps: int, tolerance: float) -> Array:
     count, height, width = planes.shape
     size, row, one = unsigned(height * width), unsigned(width), unsigned(1)
@@ -82,7 +82,7 @@ def _chambolle(planes: Array, weight: Any, steps: int, tolerance: float) -> Arra
     return result
 
 
-@kernel
+@summing_kernel
 def _bregman(framed: Array, weight: Any, steps: int, tolerance: float) -> Array:
     """One Gauss-Seidel sweep a step. All but its last recurrence reads old values, so it vectorizes."""
     count, rows, stride = framed.shape

@@ -122,7 +122,7 @@ class _Clip(torch.autograd.Function):
         return x.clamp(0, 1)
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> Tensor:  # type: ignore[override]
+    def backward(ctx: Any, upstream: Tensor) -> Tensor:
         return torch.ops.aten.hardtanh_backward(
             upstream, ctx.saved_tensors[0], -ROUNDING_SLACK, 1 + ROUNDING_SLACK
         )

@@ -1,0 +1,181 @@
+"""A defense trained against an attacker, with its recipe, size and members chosen on validation data."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from itertools import cycle, islice
+from typing import Any
+
+from shieldwall.building import recipes
+from shieldwall.building.adversary import Recipe
+from shieldwall.building.members import Trainer
+from shieldwall.building.settings import distinct
+from shieldwall.building.workshop import Workshop
+from shieldwall.defense import Defense, Member
+from shieldwall.errors import InputError
+from shieldwall.evaluation.screening import screen
+from shieldwall.progress import Progress
+from shieldwall.tensors import as_inputs
+from shieldwall.transforms import get
+
+MEMBERS, MAX_EPOCHS = 3, 80
+# Shares of the time budget. The rest is for the undefended model, and for attacking the candidates.
+AUDITION_SHARE, TRAINING_SHARE = 0.08, 0.82
+AUDITION_STEPS = 400
+MIN_VALIDATION = 20
+# The validation samples attacked are limited by this many input values for each second of the budget.
+SCREENED_VALUES = 1500
+# Larger networks and their time a step, relative to the first. One is chosen that gets enough epochs.
+SIZES = {
+    "compact(width=16, depth=2)": 1.0,
+    "compact(width=24, depth=3)": 1.9,
+    "compact(width=32, depth=3)": 2.8,
+    "compact(width=48, depth=3)": 5.5,
+}
+ENOUGH_EPOCHS = 20
+# Recipes this close to the best one also get members, which makes the ensemble more diverse.
+NEAR_TIE = 0.01
+# Shifts help in long runs but cost in short ones, so every other member gets them, unless they cost this much.
+SHIFT_HARM = 0.05
+
+
+class Hardening:
+    def __init__(self, trainer: Trainer, workshop: Workshop, progress: Progress) -> None:
+        """`progress` counts up to 1."""
+        self.trainer, self.workshop, self.progress = trainer, workshop, progress
+        self.settings = trainer.settings
+        self.seconds = 60 * (self.settings.time_budget or math.inf)
+        self.small_arch = next(iter(SIZES)) if trainer.images and not self.settings.arch else trainer.arch
+
+    def members(self) -> list[Member]:
+        plan = self.workshop.finding("plan", self._plan)
+        chosen = [Recipe(**each) for each in plan["recipes"]]
+        names = distinct([each.transform for each in chosen])
+        trained: dict[Member, float] = {}
+        for name, recipe in zip(names, chosen, strict=True):
+            # A second try takes its time from the members still to come.
+            if self.settings.time_budget and self._time_left() < plan["seconds"] / 4 and trained:
+                self.progress.note(f"{name} was left out: the time budget is spent.")
+            elif found := self._member(name, recipe, plan):
+                trained[found[0]] = found[1]
+        if not trained:
+            raise InputError(
+                f"No member learned anything at eps {self.settings.eps:g}: the classes may be closer together than "
+                "that. Lower eps, or raise the time budget."
+            )
+        names = self.workshop.finding("ensemble", partial(self._choose, trained))["kept"]
+        return [member for member in trained if member.name in names]
+
+    def _plan(self) -> dict[str, Any]:
+        given = [repr(each) for each in self.settings.pool().values()]
+        make = recipes.baseline if self.settings.kind.training == "pgd" else recipes.standard
+        pool = [make(each, shift=False) for each in dict.fromkeys(given)] or recipes.candidates(self.trainer)
+        runs = len(pool) + self.trainer.images
+        auditions = {recipe: self._audition(recipe, runs) for recipe in pool}
+        pool.sort(key=lambda recipe: auditions[recipe]["robust"], reverse=True)
+        best = pool[0]
+        rivals = [each for each in pool if auditions[each]["robust"] >= auditions[best]["robust"] - NEAR_TIE]
+        shift = False
+        if self.trainer.images:
+            shifted = best.model_copy(update={"shift": True})
+            auditions[shifted] = self._audition(shifted, runs)
+            shift = auditions[shifted]["robust"] > auditions[best]["robust"] - SHIFT_HARM
+        chosen = [make(each, shift) for each in given] or [
+            each.model_copy(update={"shift": shift and index % 2 == 0})
+            for index, each in enumerate(islice(cycle(rivals), MEMBERS))
+        ]
+        seconds = TRAINING_SHARE * self.seconds / len(chosen)
+        epochs, arch = seconds / auditions[best]["seconds an epoch"], self.small_arch
+        if arch in SIZES and not self.settings.arch and self.settings.time_budget:
+            arch = max(
+                (size for size in SIZES if epochs / SIZES[size] >= ENOUGH_EPOCHS),
+                key=SIZES.__getitem__,
+                default=arch,
+            )
+        self.progress.note(f"Chose {arch}, with: {'; '.join(map(str, dict.fromkeys(chosen)))}.")
+        return {
+            "auditions": {str(recipe): result for recipe, result in auditions.items()},
+            "recipes": [recipe.model_dump(mode="json") for recipe in chosen],
+            "expected": {recipe.transform: auditions[recipe]["robust"] for recipe in pool},
+            "arch": arch,
+            "seconds": seconds if self.settings.time_budget else None,
+        }
+
+    def _audition(self, recipe: Recipe, runs: int) -> dict[str, float]:
+        epochs, steps = self.settings.plan(len(self.trainer.training))
+        epochs = min(math.ceil(AUDITION_STEPS / steps), epochs)
+        self.progress.describe(f"Trying {recipe}")
+        member = self.trainer.train(
+            "audition",
+            get(recipe.transform),
+            lambda share: self.progress.advance(share * AUDITION_SHARE / runs),
+            recipe=recipe,
+            arch=self.small_arch,
+            epochs=epochs,
+            seconds=AUDITION_SHARE * self.seconds / runs,
+        )
+        result = {"clean": member.validation_accuracy or 0, "robust": self._screen([member], share=0.5)}
+        self.progress.note(f"Tried {recipe}: {result['clean']:.1%} clean, {result['robust']:.1%} attacked.")
+        return result | {"seconds an epoch": self.trainer.seconds_an_epoch}
+
+    def _member(self, name: str, recipe: Recipe, plan: dict[str, Any]) -> tuple[Member, float] | None:
+        """A member with its accuracy under attack, or None if it collapsed twice."""
+        for title, tried in ((name, recipe), (f"{name}, retrained", recipes.cautious(recipe))):
+            share = (1 - AUDITION_SHARE) / len(plan["recipes"]) * (title == name)
+            self.progress.describe(f"Training {title}")
+            train = partial(
+                self.trainer.train,
+                title,
+                get(recipe.transform),
+                lambda done, share=share: self.progress.advance(done * share),  # type: ignore[misc]
+                recipe=tried,
+                arch=plan["arch"],
+                epochs=self.settings.epochs or MAX_EPOCHS,
+                seconds=min(plan["seconds"], max(self._time_left(), plan["seconds"] / 4))
+                if plan["seconds"]
+                else math.inf,
+            )
+            member = self.workshop.member(title, train)
+            robust = self.workshop.finding(title, partial(self._screen, [member]))
+            self.progress.note(f"{title}: {member.validation_accuracy:.1%} clean, {robust:.1%} attacked.")
+            if not (cause := self._collapse(member, robust, plan["expected"][recipe.transform])):
+                return member, robust
+            self.progress.note(
+                f"{title} collapsed: {cause}. It is {'retrained' if title == name else 'dropped'}."
+            )
+        return None
+
+    def _collapse(self, member: Member, robust: float, expected: float) -> str | None:
+        validation = self.trainer.validation
+        guessing = validation.labels.bincount().max().item() / len(validation)
+        if (member.validation_accuracy or 0) <= guessing + 0.02 * (1 - guessing):
+            return "it does no better than guessing"
+        if robust < expected / 2:
+            return f"a short run had reached {expected:.1%} under attack, so it learned to cheat the training attack"
+        return None
+
+    def _choose(self, trained: dict[Member, float]) -> dict[str, Any]:
+        """The best few members together. A weak one drags an average down, so each size is attacked."""
+        ranked = sorted(trained, key=trained.__getitem__, reverse=True)
+        scores = [trained[ranked[0]], *(self._screen(ranked[:size]) for size in range(2, len(ranked) + 1))]
+        size = max(range(1, len(ranked) + 1), key=lambda size: (scores[size - 1], size))
+        if len(ranked) > 1:
+            together = max(scores[1:])
+            verdict = "beats" if together > scores[0] else "does not beat"
+            self.progress.note(
+                f"The ensemble {verdict} its best member on validation data: {together:.1%} against {scores[0]:.1%} "
+                f"under a quick attack. Keeping {size} of {len(ranked)} members."
+            )
+        return {"kept": [member.name for member in ranked[:size]], "attacked, by size": scores}
+
+    def _screen(self, members: Sequence[Member], share: float = 1) -> float:
+        settings, data = self.settings, self.trainer.validation
+        affordable = SCREENED_VALUES * min(self.seconds, 1800) / math.prod(data.input_shape)
+        data = data.limited(max(200, round(share * affordable)))
+        defense = Defense(members, data.input_shape, data.classes, settings.strategy)
+        return screen(
+            defense, as_inputs(data.samples), data.labels, settings.eps or 0, settings.norm, settings.seed
+        ).accuracy
+
+    def _time_left(self) -> float:
+        return 0.96 * self.seconds - self.progress.elapsed

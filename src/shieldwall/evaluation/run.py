@@ -1,0 +1,187 @@
+"""An evaluation from start to finish."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from shieldwall.data import Dataset, Source
+from shieldwall.defense import Defense
+from shieldwall.errors import InputError
+from shieldwall.evaluation import accounts
+from shieldwall.evaluation.adaptive import attack_adaptively
+from shieldwall.evaluation.black_box import attack_from_outside
+from shieldwall.evaluation.certificates import certified_accuracy
+from shieldwall.evaluation.curve import accuracy_curve
+from shieldwall.evaluation.detection import attack_detector
+from shieldwall.evaluation.gallery import samples_gallery
+from shieldwall.evaluation.insider import attack_from_inside
+from shieldwall.evaluation.journal import Journal, discard_journals
+from shieldwall.evaluation.samples import evaluation_samples
+from shieldwall.evaluation.settings import THREATS, EvaluationSettings
+from shieldwall.evaluation.target import Model, Target
+from shieldwall.evaluation.trial import Trial
+from shieldwall.evaluation.zero_knowledge import attack_unaware, planned_attacks
+from shieldwall.files import locked, require_free_folder
+from shieldwall.intervals import wilson
+from shieldwall.notation import format_call
+from shieldwall.randomness import derive_seed
+from shieldwall.records import Section
+from shieldwall.report import Report
+from shieldwall.tensors import ArrayLike, as_inputs
+
+
+def evaluate(
+    model: Model,
+    x: Source,
+    y: ArrayLike | None = None,
+    *,
+    compare: Mapping[str, Model] | None = None,
+    output: str | Path | None = None,
+    overwrite: bool = False,
+    progress: bool = True,
+    rerun: str | None = None,
+    **settings: Any,
+) -> Report:
+    """How robust is `model`, a defense or any classifier, on `x` and `y` or on a path's test split?
+
+    See `EvaluationSettings` for `settings`; `eps` and `norm` default to those that a defense was built for.
+    Each model in `compare` gets the same treatment. With `output`, the report is saved there, and the same call
+    resumes an interrupted run. `rerun` is the command that the report gives for repeating it.
+    """
+    with torch.inference_mode(False):
+        chosen = complete_settings(model, settings)
+        spare, data = evaluation_samples(model, x, y).beyond(chosen.limit)
+        run = _Run(data, spare.limited(chosen.labels), None if output is None else Path(output), progress)
+        if output is None:
+            return run.report(model, chosen, compare or {}, rerun)
+        require_free_folder(Path(output), overwrite)
+        with locked(Path(output)):
+            report = run.report(model, chosen, compare or {}, rerun)
+            report.save(output, overwrite=True)
+            discard_journals(Path(output))
+        return report
+
+
+def with_budget(model: Model, given: dict[str, Any]) -> dict[str, Any]:
+    """`given`, with the budget that a defense was built for unless another is named."""
+    built = model.budget if isinstance(model, Defense) else {}
+    given = {key: value for key, value in given.items() if value is not None}
+    if "eps" not in given and (not built or str(given.get("norm", built["norm"])).lower() != built["norm"]):
+        raise InputError("Give the attacker's budget, such as --eps 0.3 or --eps 8/255 (eps=... in Python).")
+    return built | given
+
+
+def complete_settings(model: Model, given: dict[str, Any]) -> EvaluationSettings:
+    """`given`, with the budget and the threat models that suit `model`."""
+    default = (
+        ["zero-knowledge", "adaptive"] if isinstance(model, Defense) and model.undefended else ["adaptive"]
+    )
+    chosen = EvaluationSettings(**{"threats": default} | with_budget(model, given))
+    planned_attacks(chosen)
+    if impossible := [name for name in chosen.threats if name not in _possible_threats(model)]:
+        if chosen.threats != THREATS:
+            raise InputError(
+                f"The {impossible[0]} threat model does not apply to this model. "
+                f"Choose from: {', '.join(_possible_threats(model))}."
+            )
+        return chosen.model_copy(update={"threats": _possible_threats(model)})
+    return chosen
+
+
+def _possible_threats(model: Model) -> tuple[str, ...]:
+    if not isinstance(model, Defense):
+        return "zero-knowledge", "black-box", "adaptive"
+    lacking = {"zero-knowledge": model.undefended is None, "gray-box": len(model.members) == 1}
+    return tuple(name for name in THREATS if not lacking.get(name))
+
+
+class _Run:
+    def __init__(self, data: Dataset, spare: Dataset, output: Path | None, shown: bool) -> None:
+        self.data, self.spare, self.output, self.shown = data, spare, output, shown
+        self.x = as_inputs(data.samples)
+
+    def report(
+        self, model: Model, settings: EvaluationSettings, others: Mapping[str, Model], rerun: str | None
+    ) -> Report:
+        start = time.perf_counter()
+        target, rivals = self._target(model), {name: self._target(other) for name, other in others.items()}
+        trial, details, curve = self._attack(target, settings)
+        shares, attacks = accounts.shares_by_threat(trial), accounts.attacks_table(trial)
+        changed = settings.model_dump(mode="json", exclude_defaults=True)
+        report = Report(
+            subject=str(target),
+            eps=settings.eps,
+            norm=settings.norm,
+            samples=len(self.x),
+            threats=settings.threats,
+            clean=wilson(trial.clean.mean().item(), len(self.x)),
+            worst_case=wilson(trial.correct.mean().item(), len(self.x)),
+            by_threat=shares,
+            checks=trial.checks,
+            curve=curve,
+            attacks=attacks,
+            outcomes=accounts.outcomes_table(trial),
+            sections=[],
+            settings=settings.model_dump(mode="json"),
+            seconds=0,
+            rerun=rerun or format_call("sw.evaluate", changed).replace("(", "(model, x, y, ", 1),
+            adversarial=trial.points.numpy(),
+        )
+        compared = {"this model": report}
+        for name, rival in rivals.items():
+            trial.note(f"Now {name}, for comparison.")
+            threats = tuple(each for each in settings.threats if each in _possible_threats(rival.model))
+            compared[name] = self.report(
+                rival.model, settings.model_copy(update={"threats": threats}), {}, rerun
+            )
+        sections = [accounts.comparison_section(compared)] if rivals else []
+        if curve:
+            sections.append(
+                accounts.curve_section(trial, {name: each.curve for name, each in compared.items()})
+            )
+        sections += [
+            accounts.threats_section(shares),
+            *samples_gallery(trial),
+            *details,
+            accounts.cost_section(attacks),
+        ]
+        sections += [accounts.checks_section(trial)] if trial.checks else []
+        return replace(report, sections=sections, seconds=time.perf_counter() - start)
+
+    def _target(self, model: Model) -> Target:
+        target = Target(model, self.x)
+        if (highest := int(self.data.labels.max())) >= len(target.classes):
+            raise InputError(
+                f"Label {highest} is out of range: the model gives {len(target.classes)} classes."
+            )
+        return target
+
+    def _attack(
+        self, target: Target, settings: EvaluationSettings
+    ) -> tuple[Trial, list[Section], dict[float, float]]:
+        identity = (
+            (target.fingerprint(), self.data.fingerprint, settings.model_dump_json()) if self.output else ()
+        )
+        journal = Journal(self.output, f"{derive_seed(0, *identity):x}")
+        trial, details = Trial(target, self.x, self.data.labels, settings, journal, self.shown), []
+        trial.note(
+            f"Evaluating {target} on {len(self.x):,} samples: {trial.clean.mean():.1%} right when clean."
+        )
+        victim = None
+        for threat in settings.threats:
+            match threat:
+                case "zero-knowledge":
+                    details += attack_unaware(trial)
+                case "black-box":
+                    details += attack_from_outside(trial, as_inputs(self.spare.samples))
+                case "gray-box" | "white-box":
+                    details += attack_from_inside(trial, threat)
+                case "adaptive":
+                    victim = attack_adaptively(trial)
+        details += attack_detector(trial, victim) + certified_accuracy(trial)
+        trial.conclude()
+        return trial, details, accuracy_curve(trial, victim) if victim else {}
