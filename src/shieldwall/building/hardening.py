@@ -20,7 +20,8 @@ from shieldwall.transforms import get
 
 MEMBERS, MAX_EPOCHS = 3, 80
 # Shares of the time budget. The rest is for the undefended model, and for attacking the candidates.
-AUDITION_SHARE, TRAINING_SHARE = 0.08, 0.82
+AUDITION_SHARE, TRAINING_SHARE = 0.08, 0.8
+CHOICE_SHARE = 0.07
 AUDITION_STEPS = 400
 MIN_VALIDATION = 20
 # The validation samples attacked are limited by this many input values for each second of the budget.
@@ -28,11 +29,11 @@ SCREENED_VALUES = 1500
 # Larger networks and their time a step, relative to the first. One is chosen that gets enough epochs.
 SIZES = {
     "compact(width=16, depth=2)": 1.0,
-    "compact(width=24, depth=3)": 1.9,
-    "compact(width=32, depth=3)": 2.8,
-    "compact(width=48, depth=3)": 5.5,
+    "compact(width=24, depth=3)": 2.2,
+    "compact(width=32, depth=3)": 3.1,
+    "compact(width=48, depth=3)": 5.7,
 }
-ENOUGH_EPOCHS = 20
+ENOUGH_EPOCHS = 14
 # Recipes this close to the best one also get members, which makes the ensemble more diverse.
 NEAR_TIE = 0.01
 # Shifts help in long runs but cost in short ones, so every other member gets them, unless they cost this much.
@@ -178,4 +179,4 @@ class Hardening:
         ).accuracy
 
     def _time_left(self) -> float:
-        return 0.96 * self.seconds - self.progress.elapsed
+        return (1 - CHOICE_SHARE) * self.seconds - self.progress.elapsed
