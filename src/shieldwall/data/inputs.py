@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from shieldwall.data.images import find_images, read_image
-from shieldwall.data.sources import load
+from shieldwall.data.npz import read_npz
 from shieldwall.errors import InputError
 from shieldwall.tensors import as_inputs
 
@@ -17,7 +17,7 @@ def read_inputs(paths: Iterable[Path], shape: Sequence[int]) -> tuple[list[str],
     names, parts = [], []
     for path in find_images(paths):
         if path.suffix.lower() == ".npz":
-            samples = load(path, "test").samples
+            samples = read_npz(path, "test", labeled=False).samples
             if samples.shape[1:] != tuple(shape):
                 raise InputError(
                     f"{path} has samples of shape {tuple(samples.shape[1:])}, not {tuple(shape)}."

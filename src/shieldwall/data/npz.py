@@ -15,7 +15,8 @@ LABEL_KEYS = ("y", "labels", "label", "targets", "target", "arr_1")
 CLASS_KEYS = ("classes", "class_names")
 
 
-def read_npz(path: Path, split: str) -> Dataset:
+def read_npz(path: Path, split: str, labeled: bool = True) -> Dataset:
+    """Unless `labeled`, labels are not needed, and are all 0."""
     try:
         with zipfile.ZipFile(path) as archive:
             check_size(sum(entry.file_size for entry in archive.infolist()), "It")
@@ -29,12 +30,14 @@ def read_npz(path: Path, split: str) -> Dataset:
             divided = any("train" in key or "test" in key for key in keys)
             forms = (f"{{}}_{split}", f"{split}_{{}}") if divided else ("{}",)
             images, labels = find(IMAGE_KEYS, *forms), find(LABEL_KEYS, *forms)
-            if not (images and labels):
+            if not images or (labeled and not labels):
                 expected = f"x_{split} and y_{split}" if divided else "x and y"
                 raise InputError(f"Expected the arrays {expected}, but found: {', '.join(arrays) or 'none'}.")
             classes = find(CLASS_KEYS, "{}")
             names = arrays[classes].astype(str).tolist() if classes else None
-            return replace(Dataset.of(arrays[images], arrays[labels], names), undivided=not divided)
+            x = arrays[images]
+            y = arrays[labels] if labeled and labels else np.zeros(x.shape[:1])
+            return replace(Dataset.of(x, y, names), undivided=not divided)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, MemoryError) as error:

@@ -109,6 +109,11 @@ class _Run:
     ) -> Report:
         start = time.perf_counter()
         target, rivals = self._target(model), {name: self._target(other) for name, other in others.items()}
+        for name, rival in rivals.items():
+            if target.defense and rival.defense and rival.classes != target.classes:
+                raise InputError(
+                    f"{name} has other classes than the model evaluated, so they cannot be compared."
+                )
         trial, details, curve = self._attack(target, settings)
         shares, attacks = accounts.shares_by_threat(trial), accounts.attacks_table(trial)
         changed = settings.model_dump(mode="json", exclude_defaults=True)
