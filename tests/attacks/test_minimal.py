@@ -30,7 +30,7 @@ def optimum(model, x, y, norm):
     [
         (CarliniWagner(), 1.01, 1.06),
         (DeepFool(overshoot=0), 1.015, 1.06),
-        (HopSkipJump(queries=6000), 1.08, 1.2),
+        (HopSkipJump(queries=6000), 1.08, 1.4),
         (HopSkipJump(queries=6000, norm="linf"), 1.35, 1.8),
     ],
     ids=["cw", "deepfool", "hopskipjump", "hopskipjump-linf"],

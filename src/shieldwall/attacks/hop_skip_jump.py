@@ -10,13 +10,15 @@ from torch import Tensor
 
 from shieldwall.attacks.base import Attack
 from shieldwall.attacks.boundary import bisect
-from shieldwall.attacks.norms import Norm, length, per_sample, unblocked, unit
+from shieldwall.attacks.norms import TINY, Norm, length, per_sample, unblocked, unit
 from shieldwall.attacks.search import Search
 
 RESERVE = 10
 """Queries kept back for what happens around the attack: fitting the victim, and the final verdict."""
 NOISE_TRIES = 200
 HALVINGS = 10
+MEMORY = 0.8
+"""The boundary bends slowly, so each estimate of its normal keeps this share of the earlier evidence."""
 CLEARANCE = 1.001
 """The result lies this much beyond the boundary, so that rounding in another batch cannot bring it back."""
 
@@ -54,9 +56,10 @@ class _Walk:
     def __init__(self, search: Search, norm: Norm, budget: int) -> None:
         self.search, self.norm, self.budget = search, norm, budget - 1
         self.features = search.x[0].numel()
+        self.evidence = torch.zeros_like(search.x).flatten(1)
         # The probes' radius is this share of the distance; the boundary must be found more finely still.
-        self.reach = 1 / self.features**0.5
-        self.bisections = math.ceil(math.log2(self.features)) + (norm == "linf")
+        self.reach = min(4 / self.features**0.5, 0.15)
+        self.bisections = max(math.ceil(math.log2(self.features)), 8) + (norm == "linf")
 
     def left(self, rows: Tensor) -> Tensor:
         return self.budget - self.search.oracle.queries[rows]
@@ -119,7 +122,9 @@ class _Walk:
                 hits[group] += sides.sum((1, 2))
         # Subtracting the mean lowers the variance, but would leave nothing when all probes agree.
         baseline = torch.where((hits == 0) | (hits == probes), 0.5, hits / probes)
-        estimate = (toward - baseline[:, None] * total).view_as(points)
+        evidence = (toward - baseline[:, None] * total) / radius[:, None].clamp_min(TINY)
+        self.evidence[rows] = MEMORY * self.evidence[rows] + evidence
+        estimate = self.evidence[rows].view_as(points)
         return unit(unblocked(points, estimate)) if self.norm == "l2" else estimate.sign()
 
     def jump(self, rows: Tensor, points: Tensor, direction: Tensor, step: int) -> Tensor:

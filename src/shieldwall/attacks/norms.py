@@ -97,7 +97,8 @@ class L2Ball(Ball):
         return unit(unblocked(points, gradient))
 
     def noise(self, generator: torch.Generator) -> Tensor:
-        return unit(self.center.new_empty(self.center.shape).normal_(generator=generator))
+        direction = unit(torch.empty_like(self.center).normal_(generator=generator))
+        return direction * per_sample(direction.new_empty(len(direction)).uniform_(generator=generator), direction)
 
 
 def unblocked(points: Tensor, direction: Tensor) -> Tensor:
