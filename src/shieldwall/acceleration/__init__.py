@@ -29,10 +29,9 @@ def accelerate(model: nn.Module, example: Tensor) -> nn.Module:
     with torch.inference_mode(False):
         plain = _shallow_twin(model)
         probe = _dithered(example[:2])
-        hooked = any(
-            part._forward_hooks or part._forward_pre_hooks or part._backward_hooks for part in model.modules()
-        )
-        for kernels in () if hooked else (True, False) if _kernels_suit(model, example) else (False,):
+        if any(_has_hooks(part) for part in model.modules()):  # fusing would skip them
+            return copy.deepcopy(plain)
+        for kernels in (True, False) if _kernels_suit(model, example) else (False,):
             twin = rewrite(plain, kernels).eval().requires_grad_(False)
             if probe.ndim == 4:
                 _to_channels_last(twin)
@@ -46,6 +45,10 @@ def _shallow_twin(model: nn.Module) -> nn.Module:
     """Frozen and in eval mode, but on the model's own weights."""
     shared = {id(weight): nn.Parameter(weight.detach(), requires_grad=False) for weight in model.parameters()}
     return copy.deepcopy(model, shared).eval()
+
+
+def _has_hooks(module: nn.Module) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks or module._backward_hooks)
 
 
 def _kernels_suit(model: nn.Module, example: Tensor) -> bool:

@@ -21,22 +21,16 @@ def fuse(layers: Sequence[nn.Module], kernels: bool) -> nn.Module:
     for layer in layers:
         if isinstance(layer, nn.Conv2d | nn.Linear):
             steps.append(_Block(layer))
-        elif not (
-            isinstance(layer, IDLE) or (steps and isinstance(steps[-1], _Block) and steps[-1].absorb(layer))
-        ):
+        elif not (isinstance(layer, IDLE) or (steps and isinstance(steps[-1], _Block) and steps[-1].absorb(layer))):
             steps.append(layer)
-    suited = [
-        kernels and _has_kernel(step, before) for before, step in zip([None, *steps], steps, strict=False)
-    ]
+    suited = [kernels and _has_kernel(step, before) for before, step in zip([None, *steps], steps, strict=False)]
     fused: list[nn.Module] = []
     for has_kernel, run in groupby(zip(suited, steps, strict=True), key=lambda pair: pair[0]):
         if has_kernel:
             from shieldwall.acceleration.chain import Chain  # importing Numba takes a while
             from shieldwall.acceleration.stages import Flattening
 
-            fused.append(
-                Chain([step.stage() if isinstance(step, _Block) else Flattening() for _, step in run])
-            )
+            fused.append(Chain([step.stage() if isinstance(step, _Block) else Flattening() for _, step in run]))
         else:
             for _, step in run:
                 fused += step.in_torch() if isinstance(step, _Block) else [copy.deepcopy(step)]
@@ -92,19 +86,13 @@ class _Block:
 def _has_kernel(step: _Block | nn.Module, before: _Block | nn.Module | None) -> bool:
     if not isinstance(step, _Block):
         follows_convolution = isinstance(before, _Block) and isinstance(before.layer, nn.Conv2d)
-        return (
-            follows_convolution and isinstance(step, nn.Flatten) and (step.start_dim, step.end_dim) == (1, -1)
-        )
+        return follows_convolution and isinstance(step, nn.Flatten) and (step.start_dim, step.end_dim) == (1, -1)
     layer = step.layer
     if isinstance(layer, nn.Linear):
         return True
     size, stride, channels = layer.kernel_size[0], layer.stride[0], layer.in_channels
     plain = layer.dilation == (1, 1) and layer.groups == 1 and layer.padding_mode == "zeros"
-    if (
-        not plain
-        or (*layer.kernel_size, *layer.stride) != (size, size, stride, stride)
-        or _padding(layer) is None
-    ):
+    if not plain or (*layer.kernel_size, *layer.stride) != (size, size, stride, stride) or _padding(layer) is None:
         return False
     if (size, stride, channels % 16) == (3, 1, 0):
         return channels * layer.out_channels <= 256 * 256  # Winograd's filters are four times as large
@@ -124,7 +112,5 @@ def _padding(layer: nn.Conv2d) -> int | None:
 def _halves(layer: nn.Module) -> bool:
     if not isinstance(layer, nn.MaxPool2d) or layer.ceil_mode or layer.return_indices:
         return False
-    settings = zip(
-        (layer.kernel_size, layer.stride, layer.padding, layer.dilation), (2, 2, 0, 1), strict=True
-    )
+    settings = zip((layer.kernel_size, layer.stride, layer.padding, layer.dilation), (2, 2, 0, 1), strict=True)
     return all(given in (wanted, (wanted, wanted)) for given, wanted in settings)

@@ -36,9 +36,7 @@ class Stage(ABC):
 class Convolution(Stage):
     """A square convolution, then perhaps ReLU, then max pooling by 1 or 2."""
 
-    def __init__(
-        self, weight: Tensor, bias: Tensor, stride: int, padding: int, relu: bool, pool: int
-    ) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor, stride: int, padding: int, relu: bool, pool: int) -> None:
         self.filters, self.channels, self.size, _ = weight.shape
         self.weight = padded(weight.numpy(), LANES)
         self.bias = padded(bias.numpy(), LANES)
@@ -48,9 +46,7 @@ class Convolution(Stage):
         self.work = pool**2 * self.weight[0].size
 
     def forward(self, x: Array, remember: bool) -> tuple[Array, Any]:
-        sides = [
-            (side + 2 * self.padding - self.reach) // (self.stride * self.pool) + 1 for side in x.shape[1:3]
-        ]
+        sides = [(side + 2 * self.padding - self.reach) // (self.stride * self.pool) + 1 for side in x.shape[1:3]]
         if x.ndim != 4 or x.shape[3] != self.channels or min(sides) < 1:
             shape = (x.shape[-1], *x.shape[1:-1])
             raise RuntimeError(f"A convolution of {self.channels} channels cannot take samples of {shape}.")
@@ -72,9 +68,7 @@ class Convolution(Stage):
         tiles = math.prod(-(-side // winograd.TILE) for side in shape[1:3])
         if self.by_winograd and math.prod(gradient.shape[1:3]) >= 2 * tiles:
             layer = (self._flipped, np.zeros(self.channels, np.float32), 2 - self.padding, False, 1)
-            share_out(
-                winograd.convolve, len(out), work // 2, gradient, routes, self.pool, *layer, out, NO_ROUTES
-            )
+            share_out(winograd.convolve, len(out), work // 2, gradient, routes, self.pool, *layer, out, NO_ROUTES)
         else:
             patches = (self._footprints, self.reach, self.stride * self.pool, self.padding)
             share_out(direct.spread_back, len(out), 2 * work, gradient, routes, *patches, out)
@@ -87,9 +81,7 @@ class Convolution(Stage):
 
     @cached_property
     def _footprints(self) -> Array:
-        patches = np.zeros(
-            (self.reach, self.reach, self.channels, self.pool**2, len(self.weight)), np.float32
-        )
+        patches = np.zeros((self.reach, self.reach, self.channels, self.pool**2, len(self.weight)), np.float32)
         for route in range(self.pool**2):
             corner = patches[route // 2 * self.stride :, route % 2 * self.stride :]
             corner[: self.size, : self.size, :, route] = self.weight.transpose(2, 3, 1, 0)
@@ -143,11 +135,9 @@ class Dense(Stage):
 
 
 def _product(x: Array, gate: Array, panels: Array, bias: Array, relu: bool, width: int) -> Array:
-    if len(x) > FEW_SAMPLES and (
-        len(panels) <= FEW_PANELS or np.mean((x[0] != 0) & (gate[0] != 0)) > DENSEST
-    ):
+    if len(x) > FEW_SAMPLES and (len(panels) <= FEW_PANELS or np.mean((x[0] != 0) & (gate[0] != 0)) > DENSEST):
         gated = torch.from_numpy(x if gate is x else x * (gate != 0))
-        products = (gated @ torch.from_numpy(panels)).transpose(0, 1).flatten(1)[:, :width]
+        products = (gated @ torch.from_numpy(panels[..., :width])).transpose(0, 1).flatten(1)[:, :width]
         products = products + torch.from_numpy(bias[:width])
         return (products.relu_() if relu else products).contiguous().numpy()
     blocks = -(-x.shape[1] // sparse.BLOCK)

@@ -29,10 +29,7 @@ def convolve(
     right, down = stride * channels, stride * pitch
     for n in range(first, last):
         for row in range(height):
-            source, target = (
-                (n * height + row) * width * channels,
-                (row + padding) * pitch + padding * channels,
-            )
+            source, target = ((n * height + row) * width * channels, (row + padding) * pitch + padding * channels)
             for offset in range(width * channels):
                 image[np.uintp(target + offset)] = item(x, source + offset)
         for row in range(0, out.shape[1] * pool, 2):
@@ -82,10 +79,7 @@ def spread_back(
             start, count = (n * rows * columns + pixel) * filters, np.uintp(0)
             for index in range(filters):
                 route = item(routes, start + index)
-                values[count], places[count] = (
-                    item(gradient, start + index),
-                    (route * filters + index) * LANES,
-                )
+                values[count], places[count] = (item(gradient, start + index), (route * filters + index) * LANES)
                 count += np.uintp(route != BLOCKED)
             for spare in range(3):
                 values[count + np.uintp(spare)] = places[count + np.uintp(spare)] = 0

@@ -3,17 +3,7 @@
 import numpy as np
 
 from shieldwall.acceleration.kernels.gating import Array
-from shieldwall.acceleration.kernels.simd import (
-    LANES,
-    fma,
-    if_at_most,
-    item,
-    kernel,
-    load,
-    prefetch,
-    splat,
-    store,
-)
+from shieldwall.acceleration.kernels.simd import LANES, fma, if_at_most, item, kernel, load, prefetch, splat, store
 
 PANEL = 4 * LANES
 BLOCK = 96

@@ -5,17 +5,7 @@ from typing import Any
 import numpy as np
 
 from shieldwall.acceleration.kernels.gating import Array, emit_window
-from shieldwall.acceleration.kernels.simd import (
-    LANES,
-    fma,
-    if_equal,
-    inlined,
-    item,
-    kernel,
-    load,
-    splat,
-    store,
-)
+from shieldwall.acceleration.kernels.simd import LANES, fma, if_equal, inlined, item, kernel, load, splat, store
 
 FILTER_TRANSFORM = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
 TILE = 4
@@ -57,9 +47,7 @@ def _transform_out(source: Array, at: int, step: int) -> Any:
 
 
 @inlined
-def _multiply(
-    rows: Array, at: int, depth: int, weights: Array, tap: int, out: Array, to: int, pitch: int
-) -> None:
+def _multiply(rows: Array, at: int, depth: int, weights: Array, tap: int, out: Array, to: int, pitch: int) -> None:
     """Six rows by LANES columns, which fills the vector registers."""
     a = b = c = d = e = f = splat(0)
     for index in range(depth):
@@ -122,20 +110,10 @@ def convolve(
         count = min(group, last * down * across - begin)
         for slot in range(count):
             n, place = divmod(begin + slot, down * across)
-            _gather(
-                x,
-                x_routes,
-                x_pool,
-                n,
-                place // across * TILE - padding,
-                place % across * TILE - padding,
-                tile,
-            )
+            _gather(x, x_routes, x_pool, n, place // across * TILE - padding, place % across * TILE - padding, tile)
             for channel in range(0, channels, LANES):
                 for column in range(6):
-                    _transform_in(
-                        tile, column * channels + channel, 6 * channels, half, column * LANES, 6 * LANES
-                    )
+                    _transform_in(tile, column * channels + channel, 6 * channels, half, column * LANES, 6 * LANES)
                 for row in range(6):
                     to = 6 * row * in_plane + slot * channels + channel
                     _transform_in(half, 6 * row * LANES, LANES, inputs, to, in_plane)
@@ -150,9 +128,7 @@ def convolve(
             top, left = place // across * TILE, place % across * TILE
             for channel in range(0, filters, LANES):
                 for column in range(6):
-                    lines = _transform_out(
-                        products, column * out_plane + slot * filters + channel, 6 * out_plane
-                    )
+                    lines = _transform_out(products, column * out_plane + slot * filters + channel, 6 * out_plane)
                     for row in range(TILE):
                         store(half, (6 * row + column) * LANES, lines[row])
                 offset = load(bias, channel)
