@@ -43,17 +43,13 @@ def channels_last(x):
 
 def crops(count, side, zoom):
     rng = np.random.default_rng(0)
-    sources = [
-        rescale(photo(), zoom, channel_axis=2) for photo in (photos.astronaut, photos.coffee, photos.chelsea)
-    ]
+    sources = [rescale(photo(), zoom, channel_axis=2) for photo in (photos.astronaut, photos.coffee, photos.chelsea)]
     tiles = []
     for index in range(count):
         source = sources[index % len(sources)]
         top, left = (rng.integers(size - side) for size in source.shape[:2])
         tiles.append(source[top : top + side, left : left + side])
-    return (
-        torch.tensor(np.stack(tiles), dtype=torch.float32).permute(0, 3, 1, 2).contiguous() * 255
-    ).round() / 255
+    return (torch.tensor(np.stack(tiles), dtype=torch.float32).permute(0, 3, 1, 2).contiguous() * 255).round() / 255
 
 
 def time_transforms(digits):
@@ -69,21 +65,12 @@ def time_transforms(digits):
         for name, row in details.items():
             ours, theirs = sw.transforms.get(name), partial(reference.apply, reference.ATHENA_72[name])
             ours(x[:1, :, :80, :80]), theirs(images[:1, :32, :32])
-            times[name] = (
-                seconds(partial(theirs, images), 0.05) / few,
-                seconds(partial(ours, x), 0.1) / len(x),
-            )
+            times[name] = (seconds(partial(theirs, images), 0.05) / few, seconds(partial(ours, x), 0.1) / len(x))
             row.append("{:.0f} / {:.1f}".format(*(1e6 * each for each in times[name])))
         slow, fast = np.sum(list(times.values()), 0)
         lost = [f"{name} ({a / b:.2f}x)" for name, (a, b) in times.items() if b > a]
         totals.append(
-            [
-                title,
-                f"{slow * 1e3:.1f} ms",
-                f"{fast * 1e3:.2f} ms",
-                f"{slow / fast:.1f}x",
-                ", ".join(lost) or "none",
-            ]
+            [title, f"{slow * 1e3:.1f} ms", f"{fast * 1e3:.2f} ms", f"{slow / fast:.1f}x", ", ".join(lost) or "none"]
         )
     print_table([["us an image, reference / ours", *cases], *details.values()])
     print_table([["all 72, an image", "reference", "ours", "speedup", "slower than the reference"], *totals])
@@ -146,9 +133,7 @@ def time_predict(folder, digits):
         ("reference", reference_predict, batch),
     ):
         same = [defense.predict(part, seed=1) == slow_predict(defense, part, 1) for part in x.split(512)]
-        print(
-            f"same labels as the {title}, given the same noise: {int(torch.cat(same).sum()):,} of {len(x):,}"
-        )
+        print(f"same labels as the {title}, given the same noise: {int(torch.cat(same).sum()):,} of {len(x):,}")
 
 
 def main():

@@ -45,14 +45,10 @@ def compare(name, model, eps, x, y):
     start = time.perf_counter()
     report = sw.evaluate(model, x, y, eps=eps, progress=False)
     middle = time.perf_counter()
-    adversarial = AutoAttack(model, norm="Linf", eps=eps, seed=0, device="cpu").run_standard_evaluation(x, y)[
-        0
-    ]
+    adversarial = AutoAttack(model, norm="Linf", eps=eps, seed=0, device="cpu").run_standard_evaluation(x, y)[0]
     seconds = middle - start, time.perf_counter() - middle
     with torch.no_grad():
-        theirs = (
-            model.predict(adversarial) if isinstance(model, sw.Defense) else model(adversarial).argmax(1)
-        ) == y
+        theirs = (model.predict(adversarial) if isinstance(model, sw.Defense) else model(adversarial).argmax(1)) == y
     ours = torch.tensor([row["right under attack"] for row in report.outcomes.records()])
     shares = report.clean_accuracy, report.robust_accuracy, theirs.double().mean(), (ours * theirs).mean()
     return [
@@ -67,27 +63,13 @@ def compare(name, model, eps, x, y):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument(
-        "--defense", type=Path, nargs="+", help="stored defenses, each attacked at its own budget"
-    )
+    parser.add_argument("--defense", type=Path, nargs="+", help="stored defenses, each attacked at its own budget")
     parser.add_argument("--limit", type=int, default=100)
     arguments = parser.parse_args()
     test = sw.data.load(arguments.data, "test").limited(arguments.limit)
     defenses = {path.name: sw.load(path, "cpu") for path in arguments.defense or ()}
-    cases = [(name, defense, defense.budget["eps"]) for name, defense in defenses.items()] or lenets(
-        arguments.data
-    )
-    heading = [
-        "model",
-        "Linf",
-        "clean",
-        "ours",
-        "AutoAttack",
-        "worst of both",
-        "our time",
-        "its time",
-        "speedup",
-    ]
+    cases = [(name, defense, defense.budget["eps"]) for name, defense in defenses.items()] or lenets(arguments.data)
+    heading = ["model", "Linf", "clean", "ours", "AutoAttack", "worst of both", "our time", "its time", "speedup"]
     print_table([heading, *(compare(*case, test.samples / 255, test.labels) for case in cases)])
 
 

@@ -23,9 +23,7 @@ def test_digits(digit_splits):
 @pytest.fixture(scope="session")
 def photos():
     image = torch.from_numpy(data.astronaut()[::2, ::2].copy()).permute(2, 0, 1) / 255
-    return torch.stack(
-        [image[:, top : top + 80, left : left + 80] for top, left in [(20, 80), (120, 40), (150, 150)]]
-    )
+    return torch.stack([image[:, top : top + 80, left : left + 80] for top, left in [(20, 80), (120, 40), (150, 150)]])
 
 
 @pytest.fixture(scope="session")
@@ -44,9 +42,7 @@ def defense(stored):
 def digits_npz(tmp_path_factory, digit_splits):
     path = tmp_path_factory.mktemp("data") / "digits.npz"
     train, test = digit_splits[0].limited(600), digit_splits[1].limited(100)
-    np.savez(
-        path, x_train=train.samples[:, 0], y_train=train.labels, x_test=test.samples[:, 0], y_test=test.labels
-    )
+    np.savez(path, x_train=train.samples[:, 0], y_train=train.labels, x_test=test.samples[:, 0], y_test=test.labels)
     return path
 
 

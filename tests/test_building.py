@@ -24,9 +24,7 @@ def test_a_killed_build_resumes_to_the_same_defense(digits_npz, tmp_path, shield
     names = ["shift_up", "noise_salt", "feature_std_norm", "swirl", "flip_both", "png_1"]
     command = ["build", digits_npz, "--epochs", "4", *(f"--transform={name}" for name in names), "-o"]
     killed, whole = tmp_path / "killed", tmp_path / "whole"
-    with subprocess.Popen(
-        [sys.executable, "-m", "shieldwall", *command, killed], stderr=subprocess.PIPE
-    ) as build:
+    with subprocess.Popen([sys.executable, "-m", "shieldwall", *command, killed], stderr=subprocess.PIPE) as build:
         next(line for line in build.stderr if b" 2/7 " in line)
         build.send_signal(signal.SIGKILL)
     assert "unfinished" in shieldwall("info", killed)[2]
@@ -47,9 +45,7 @@ def test_an_interrupted_overwrite_leaves_the_old_defense(digits_npz, tmp_path, m
     before, train = checksums(tmp_path), Trainer.train
     with pytest.raises(sw.InputError, match="overwrite"):
         sw.build(digits_npz, transforms="swirl", output=tmp_path, **QUICK)
-    monkeypatch.setattr(
-        Trainer, "train", lambda self, name, *rest: 1 / (name != "swirl") and train(self, name, *rest)
-    )
+    monkeypatch.setattr(Trainer, "train", lambda self, name, *rest: 1 / (name != "swirl") and train(self, name, *rest))
     with pytest.raises(ZeroDivisionError):
         sw.build(digits_npz, transforms="swirl", output=tmp_path, overwrite=True, seed=1, **QUICK)
     assert checksums(tmp_path) == before
@@ -72,9 +68,7 @@ def test_color_arrays_with_named_labels():
     images[names == "red", ..., 0] += 100
     defense = sw.build(images, names, preset="athena-22", epochs=8, validation=0, progress=False)
     assert (len(defense.members), defense.input_shape) == (22, (3, 9, 14))
-    assert [
-        defense.classes[i] for i in defense.predict(images.transpose(0, 3, 1, 2), seed=0)
-    ] == names.tolist()
+    assert [defense.classes[i] for i in defense.predict(images.transpose(0, 3, 1, 2), seed=0)] == names.tolist()
     mean = defense.member("feature_std_norm").transform.steps[0].parameters["mean"]
     assert mean == pytest.approx(images.mean((0, 1, 2)) / 255, abs=1e-5)
 
@@ -99,10 +93,7 @@ def test_repeated_transformations_become_distinct_members(digits_npz):
     ("settings", "message"),
     [
         ({"preset": "athena72"}, "Did you mean athena-72"),
-        (
-            {"preset": "athena-72", "epoch": 3, "validation": 1},
-            "validation: .*less than 1.*epoch: no such setting",
-        ),
+        ({"preset": "athena-72", "epoch": 3, "validation": 1}, "validation: .*less than 1.*epoch: no such setting"),
         ({"preset": "athena-72", "strategy": "vote"}, "Unknown strategy"),
         ({"preset": "athena-72", "arch": "resnet"}, "Unknown architecture"),
         ({"transforms": "filter_rank(rank=9)"}, "ranks 0 to 8"),

@@ -37,9 +37,7 @@ def test_help_does_not_import_torch():
 
 
 def test_predict(shieldwall, stored, pictures, test_digits):
-    code, out, _ = shieldwall(
-        "predict", stored, pictures, "--json", "--agreement", "--strategy", "AVEP", "--seed", 0
-    )
+    code, out, _ = shieldwall("predict", stored, pictures, "--json", "--agreement", "--strategy", "AVEP", "--seed", 0)
     predictions = json.loads(out)["predictions"]
     assert code == 0
     assert [row["label"] for row in predictions] == test_digits[1][::60].tolist()
@@ -57,9 +55,7 @@ def test_predict_reads_an_archive(shieldwall, stored, digits_npz):
 def test_options_override_the_config(shieldwall, digits_npz, tmp_path):
     config = tmp_path / "build.toml"
     config.write_text('transforms = ["swirl"]\nepochs = 9\nschedule = "constant"\nvalidation = 0.2')
-    _, out, _ = shieldwall(
-        "build", digits_npz, "--config", config, "--epochs", 1, "-o", tmp_path / "out", "--json"
-    )
+    _, out, _ = shieldwall("build", digits_npz, "--config", config, "--epochs", 1, "-o", tmp_path / "out", "--json")
     assert json.loads(out)["members"] == 1
     settings = json.loads(shieldwall("info", tmp_path / "out", "--json")[1])["settings"]
     assert (settings["epochs"], settings["schedule"], settings["samples"]) == (1, "constant", 480)
@@ -78,13 +74,7 @@ def test_a_plugin_is_loaded_only_when_named(shieldwall, digits_npz, pictures, tm
 
 @pytest.mark.parametrize(
     ("kind", "name"),
-    [
-        ("transforms", "swirl"),
-        ("attacks", "pgd"),
-        ("presets", "athena-22"),
-        ("archs", "lenet"),
-        ("strategies", "t2mv"),
-    ],
+    [("transforms", "swirl"), ("attacks", "pgd"), ("presets", "athena-22"), ("archs", "lenet"), ("strategies", "t2mv")],
 )
 def test_list(shieldwall, kind, name):
     assert name in shieldwall("list", kind)[1]

@@ -120,6 +120,22 @@ def test_named_labels_follow_the_defenses_numbering():
         dataset.numbered_as(["ant", "cat"])
 
 
+def test_repeated_class_names_never_merge_classes():
+    dataset = Dataset.of(PIXELS[:2], [0, 1], ["crane", "crane"])
+    assert dataset.numbered_as(["crane", "crane"]).labels.tolist() == [0, 1]
+    with pytest.raises(sw.InputError, match="Two classes are named 'crane'"):
+        dataset.numbered_as(["crane", "crane", "owl"])
+
+
+def test_samples_are_recognized_in_any_type_and_keep_their_positions():
+    dataset = Dataset.of(PIXELS, LABELS)
+    assert dataset.fingerprint == Dataset.of(PIXELS / 255, LABELS, "abc").fingerprint != dataset[1:].fingerprint
+    some = dataset.limited(3)
+    assert torch.equal(dataset.samples[some.positions], some.samples)
+    assert sorted([*some.positions, *dataset.spare(3, 9).positions]) == list(range(6))
+    assert Dataset.of(np.zeros((2, 9, 9, 4), np.uint8), [0, 1]).input_shape == (4, 9, 9)
+
+
 def test_one_picture_gives_one_tensor_however_it_was_saved(tmp_path):
     gray = Image.fromarray(PIXELS[0])
     sideways = Image.Exif()

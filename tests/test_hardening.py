@@ -32,14 +32,19 @@ def test_the_default_holds_where_the_plain_ensemble_falls(digit_splits, test_dig
 
 
 @pytest.mark.parametrize(
-    "settings",
-    [{"eps": "12/255"}, {"eps": 0.3, "norm": "l2"}, {"eps": 0.05, "preset": "pgd-at", "epochs": 15}],
+    "settings", [{"eps": "12/255"}, {"eps": 0.3, "norm": "l2"}, {"eps": 0.05, "preset": "pgd-at", "epochs": 15}]
 )
 def test_it_suits_data_that_is_not_digits(settings, tmp_path):
     sw.build(*faint_blobs(400, 0), batch_size=64, output=tmp_path, progress=False, **{"epochs": 6} | settings)
     report = sw.evaluate(sw.load(tmp_path), *faint_blobs(30, 1), **QUICK)
     assert report.robust_accuracy > 0.9
     assert report.norm == settings.get("norm", "linf")
+
+
+def test_a_recipe_that_only_guesses_the_commonest_class_is_not_chosen():
+    x, y = faint_blobs(400, 0)
+    defense = sw.build(x, y == 0, eps=0.12, epochs=6, batch_size=64, progress=False)
+    assert (defense.predict(x).numpy() == (y == 0)).mean() > 0.8
 
 
 def test_the_defaults():
@@ -60,14 +65,7 @@ def test_the_time_budget_ends_training(monkeypatch):
 
     training = sw.models.Training(epochs=1000)
     sw.models.fit(
-        model,
-        lambda _: x,
-        (x[:, 0] > 0.5).long(),
-        training,
-        learning_rate=0.1,
-        seed=0,
-        prepare=tick,
-        seconds=10,
+        model, lambda _: x, (x[:, 0] > 0.5).long(), training, learning_rate=0.1, seed=0, prepare=tick, seconds=10
     )
     assert fractions[1:] == pytest.approx([step / 10 for step in range(1, 11)])
 
@@ -98,9 +96,7 @@ def test_an_interrupted_hardening_keeps_its_plan_and_members(tmp_path, monkeypat
         return original(self, name, *arguments, **options)
 
     def build():
-        return sw.build(
-            *faint_blobs(400, 0), eps=0.03, epochs=6, batch_size=64, output=tmp_path, progress=False
-        )
+        return sw.build(*faint_blobs(400, 0), eps=0.03, epochs=6, batch_size=64, output=tmp_path, progress=False)
 
     original, names = Trainer.train, []
     monkeypatch.setattr(Trainer, "train", train)
@@ -144,9 +140,7 @@ class TestSmoothing:
 
 class TestDetector:
     @pytest.mark.parametrize("kind", ["disagreement", "squeezing"])
-    def test_it_keeps_its_false_alarm_rate_and_flags_unaware_attacks(
-        self, defense, digit_splits, kind, tmp_path
-    ):
+    def test_it_keeps_its_false_alarm_rate_and_flags_unaware_attacks(self, defense, digit_splits, kind, tmp_path):
         calibration, fresh = digit_splits[1].split(0.5, seed=0)
         defense.calibrate(calibration.samples, 0.1, kind)
         defense.save(tmp_path)
@@ -189,7 +183,7 @@ class TestSelection:
         assert [member.name for member in smaller.members] == summary["members"]
         assert len(smaller.members) <= 3
         assert not set(summary["members"]) & {member.name for member in defense.members[:3]}
-        assert summary["robust_accuracy"] > 0.5
+        assert summary["attacked_accuracy"] > 0.5
         assert (smaller.budget["eps"], smaller.detector is not None) == (0.05, True)
         assert (tmp_path / "small/selection/figures/front.pdf").is_file()
 

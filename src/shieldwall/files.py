@@ -34,9 +34,7 @@ def locked(folder: Path) -> Iterator[None]:
     try:
         lock = FileLock(folder / ".lock").acquire(blocking=False)
     except Timeout:
-        raise InputError(
-            f"Another process is writing to {folder}. Wait for it, or choose another name."
-        ) from None
+        raise InputError(f"Another process is writing to {folder}. Wait for it, or choose another name.") from None
     with lock:
         for pattern in (f".*{TEMPORARY_SUFFIX}", f"*/.*{TEMPORARY_SUFFIX}"):
             for leftover in folder.glob(pattern):

@@ -45,14 +45,13 @@ class Progress:
     def advance(self, amount: float = 1) -> None:
         self._bar.advance(self._task, amount)
         task = self._bar.tasks[0]
-        if (
-            self._bar.disable
-            and not task.finished
-            and time.monotonic() - self._last_line > SECONDS_BETWEEN_LINES
-        ):
+        if self._bar.disable and not task.finished and time.monotonic() - self._last_line > SECONDS_BETWEEN_LINES:
             left = timedelta(seconds=round(task.time_remaining or 0))
             self._last_line = time.monotonic()
             self.note(f"{task.description}: {task.percentage:.0f}% done, about {left} left")
+
+    def reach(self, completed: float) -> None:
+        self._bar.update(self._task, completed=completed)
 
     def note(self, text: str) -> None:
         self._console.print(text)

@@ -116,7 +116,11 @@ class Evaluation:
         """The name of the `worst_case` figure."""
         if self.robust_accuracy is None:
             return f"accuracy against {' and '.join(self.threats)} attacks only"
-        return "robust accuracy"
+        return "robust accuracy" + " under a shortened attack" * self.shortened
+
+    @property
+    def shortened(self) -> bool:
+        return bool(self.settings["effort"] < 1)
 
     @property
     def budget(self) -> str:

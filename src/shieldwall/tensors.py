@@ -70,6 +70,4 @@ def choose_device(name: str | torch.device | None) -> torch.device:
     try:
         return torch.empty(0, device=name).device
     except (RuntimeError, AssertionError, ImportError):
-        raise InputError(
-            f"The device {str(name)!r} is not available here. Use cpu, or leave it out."
-        ) from None
+        raise InputError(f"The device {str(name)!r} is not available here. Use cpu, or leave it out.") from None

@@ -58,11 +58,7 @@ def test_accepts_arrays_bytes_missing_channels_and_empty_batches(defense, test_d
     labels = defense.predict(x, seed=0)
     for same in (x.numpy(), x.double(), (255 * x).round().byte(), x[:, 0]):
         assert torch.equal(defense.predict(same, seed=0), labels)
-    assert (defense.predict(x[:0]).shape, defense(x[:0]).shape, len(defense.vote(x[:0]).labels)) == (
-        (0,),
-        (0, 10),
-        0,
-    )
+    assert (defense.predict(x[:0]).shape, defense(x[:0]).shape, len(defense.vote(x[:0]).labels)) == ((0,), (0, 10), 0)
 
 
 @pytest.mark.parametrize(
@@ -97,11 +93,7 @@ def test_members_can_be_added_removed_and_replaced(defense, digit_splits, tmp_pa
     defense.add(sw.train_member("swirl", digit_splits[0], limit=300, epochs=1))
     defense.replace("jpeg_50", sw.train_member("jpeg_10", digit_splits[0], arch="lenet", limit=300, epochs=1))
     defense.save(tmp_path)
-    assert [member.name for member in sw.load(tmp_path).members][-3:] == [
-        "jpeg_10",
-        "noise_gaussian",
-        "swirl",
-    ]
+    assert [member.name for member in sw.load(tmp_path).members][-3:] == ["jpeg_10", "noise_gaussian", "swirl"]
 
 
 def test_unsuitable_changes_are_refused(defense):

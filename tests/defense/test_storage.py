@@ -41,11 +41,7 @@ def test_overwrites_only_when_asked_and_only_its_own_files(defense, folder):
         smaller.save(folder)
     smaller.save(folder, overwrite=True)
     assert len(sw.load(folder).members) == 1
-    assert sorted(path.name.split("-")[0] for path in folder.glob("weights/*")) == [
-        "notes.txt",
-        "png_1",
-        "undefended",
-    ]
+    assert sorted(path.name.split("-")[0] for path in folder.glob("weights/*")) == ["notes.txt", "png_1", "undefended"]
 
 
 def test_a_failed_save_leaves_the_old_defense_whole(defense, folder):

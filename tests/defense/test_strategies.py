@@ -37,19 +37,11 @@ def ensemble(logits, strategy="mv"):
 
 def oracle(logits, strategy):
     """One sample's answer, by the definitions."""
-    order, probabilities = (
-        logits.argsort(dim=1, descending=True, stable=True),
-        logits.double().softmax(1).sum(0),
-    )
+    order, probabilities = (logits.argsort(dim=1, descending=True, stable=True), logits.double().softmax(1).sum(0))
 
     def key(label):
         first, top_two = (order[:, 0] == label).sum(), (order[:, :2] == label).sum()
-        keys = {
-            "mv": [first],
-            "t2mv": [top_two, first],
-            "avep": [],
-            "avel": [logits[:, label].double().sum()],
-        }
+        keys = {"mv": [first], "t2mv": [top_two, first], "avep": [], "avel": [logits[:, label].double().sum()]}
         return [*keys[strategy], probabilities[label]]
 
     return max(range(logits.shape[1]), key=key)
@@ -72,9 +64,7 @@ def test_top_two_voting_returns_the_first_choice_when_all_agree():
 @given(st.integers(1, 12), st.integers(2, 5), st.floats(0, 3), st.integers(0, 999))
 def test_every_path_gives_the_defined_answer(members, classes, accord, seed):
     rng = torch.Generator().manual_seed(seed)
-    logits = torch.randn(members, 20, classes, generator=rng) + accord * torch.randn(
-        20, classes, generator=rng
-    )
+    logits = torch.randn(members, 20, classes, generator=rng) + accord * torch.randn(20, classes, generator=rng)
     defense, x = ensemble(logits)
     for name in PAPER_STRATEGIES:
         defense.strategy = name
@@ -120,11 +110,7 @@ def test_the_random_defense_draws_for_each_sample():
 def test_agreement_counts_all_members():
     defense, x = ensemble([[[1, 0]]] * 3 + [[[0, 1]]])
     vote = defense.vote(x)
-    assert (vote.labels.item(), vote.agreement.item(), vote.member_labels.tolist()) == (
-        0,
-        0.75,
-        [[0, 0, 0, 1]],
-    )
+    assert (vote.labels.item(), vote.agreement.item(), vote.member_labels.tolist()) == (0, 0.75, [[0, 0, 0, 1]])
 
 
 def test_an_unknown_strategy_is_an_error():

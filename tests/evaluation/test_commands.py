@@ -12,25 +12,11 @@ QUICK = ["--limit", 10, "--effort", 0.02]
 
 
 def test_min_robust_sets_the_exit_code_and_the_rerun_repeats(shieldwall, stored, digits_npz, tmp_path):
-    command = [
-        "evaluate",
-        stored,
-        digits_npz,
-        "--member",
-        "png_1",
-        "--threat",
-        "adaptive",
-        *QUICK,
-        "--min-robust",
-        0.5,
-    ]
+    command = ["evaluate", stored, digits_npz, "--member", "png_1", "--threat", "adaptive", *QUICK, "--min-robust", 0.5]
     code, out, _ = shieldwall(*command, "--eps", "2/255", "-o", tmp_path / "a b", "--json")
     summary = json.loads(out)
     assert (code, summary["eps"], summary["samples"]) == (0, 2 / 255, 10)
-    assert (
-        json.loads(shieldwall(*shlex.split(summary["rerun"])[1:], "--json")[1])["threats"]
-        == summary["threats"]
-    )
+    assert json.loads(shieldwall(*shlex.split(summary["rerun"])[1:], "--json")[1])["threats"] == summary["threats"]
     code, out, error = shieldwall(*command, "--eps", 0.3, "-o", tmp_path / "a b", "--overwrite")
     assert code == 1
     assert "robust accuracy" in out
@@ -48,11 +34,7 @@ def test_a_file_of_weights_is_a_target(shieldwall, network, digits_npz, tmp_path
 
 @pytest.mark.parametrize(
     "options",
-    [
-        ["deepfool"],
-        ["pgd(steps=10)", "--eps", "0.11"],
-        ["pgd", "--eps", "2", "--norm", "L2", "--target-class", "3"],
-    ],
+    [["deepfool"], ["pgd(steps=10)", "--eps", "0.11"], ["pgd", "--eps", "2", "--norm", "L2", "--target-class", "3"]],
 )
 def test_the_success_reported_is_that_of_the_saved_files(shieldwall, stored, digits_npz, tmp_path, options):
     command = [

@@ -16,6 +16,7 @@ from shieldwall.evaluation.journal import Journal
 from shieldwall.evaluation.target import Target
 from shieldwall.evaluation.trial import Trial
 from shieldwall.intervals import wilson
+from shieldwall.transforms.bypass import with_gradients
 
 QUICK = {"progress": False, "effort": 0.3}
 EPS = 0.08
@@ -102,6 +103,14 @@ def test_a_member_without_a_gradient_is_bypassed(network, digits):
     assert report.attacks.records()[:2][-1]["accuracy left"] < 0.05
 
 
+def test_only_the_step_without_a_gradient_is_bypassed(digits):
+    sw.transforms.register(name="hard_cut")(lambda x: (x > 0.5).float())
+    transform, remedies = with_gradients(sw.transforms.get("rotate_90+hard_cut"), digits[0])
+    x, weights = digits[0][:1].clone().requires_grad_(), digits[0][1:2]
+    assert len(remedies) == 1
+    assert torch.equal(torch.autograd.grad(transform(x), x, weights)[0], weights.rot90(-1, (2, 3)))
+
+
 def test_a_model_in_training_mode_is_left_as_it_was(stored, digits, plain_report):
     model = nn.Sequential(sw.load(stored, "cpu").undefended.model, nn.Dropout()).train()
     before, state, x = (
@@ -109,10 +118,7 @@ def test_a_model_in_training_mode_is_left_as_it_was(stored, digits, plain_report
         torch.get_rng_state(),
         digits[0].clone(),
     )
-    assert (
-        sw.evaluate(model, x, digits[1], eps=EPS, progress=False).robust_accuracy
-        == plain_report.robust_accuracy
-    )
+    assert sw.evaluate(model, x, digits[1], eps=EPS, progress=False).robust_accuracy == plain_report.robust_accuracy
     assert all(part.training for part in model.modules())
     assert all(parameter.requires_grad and parameter.grad is None for parameter in model.parameters())
     assert all(torch.equal(value, before[key]) for key, value in model.state_dict().items())
@@ -136,9 +142,7 @@ def test_a_random_defense_is_never_judged_on_one_draw():
         return sw.Member("identity", model, name=str(label))
 
     defense = sw.Defense([always(0), always(1)], (3,), "ab", "rd")
-    report = sw.evaluate(
-        defense, torch.full((40, 3), 0.5), torch.zeros(40), eps=0.1, progress=False, effort=0.02
-    )
+    report = sw.evaluate(defense, torch.full((40, 3), 0.5), torch.zeros(40), eps=0.1, progress=False, effort=0.02)
     assert report.robust_accuracy == pytest.approx(0.5, abs=0.02)
     assert report.worst_case.low < 0.45 < 0.55 < report.worst_case.high
 
@@ -156,19 +160,13 @@ def test_a_noisy_model_is_averaged_over(linear):
 def test_attacks_that_fool_disjoint_halves_leave_nothing_and_cheats_do_not_count():
     x, y = torch.full((10, 2), 0.5), torch.zeros(10, dtype=torch.long)
     target = Target(lambda x: x[:, :1] - 0.55, x)
-    trial = Trial(
-        target, x, y, EvaluationSettings(eps=0.1, threats="adaptive"), Journal(None, ""), shown=False
-    )
+    trial = Trial(target, x, y, EvaluationSettings(eps=0.1, threats="adaptive"), Journal(None, ""), shown=False)
     for parity in (0, 1):
         points = x + 0.1 * (trial.rows % 2 == parity)[:, None]
-        assert (
-            trial.enter("adaptive", "half", {"points": points}, trial.rows).measures["correct"].mean() == 0.5
-        )
+        assert trial.enter("adaptive", "half", {"points": points}, trial.rows).measures["correct"].mean() == 0.5
     assert trial.correct.mean() == 0
 
-    trial = Trial(
-        target, x, y, EvaluationSettings(eps=0.01, threats="adaptive"), Journal(None, ""), shown=False
-    )
+    trial = Trial(target, x, y, EvaluationSettings(eps=0.01, threats="adaptive"), Journal(None, ""), shown=False)
     trial.enter("adaptive", "beyond the budget", {"points": x + 0.1}, trial.rows)
     assert trial.correct.mean() == 1
 

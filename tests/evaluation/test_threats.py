@@ -34,14 +34,7 @@ def everything(stored, digits, tmp_path_factory):
     defense.members[0].name = HOSTILE
     compare = {HOSTILE: defense.undefended.model}
     report = sw.evaluate(
-        defense,
-        *digits,
-        eps=0.2,
-        threats="all",
-        attacks=["deepfool"],
-        compare=compare,
-        output=folder,
-        **SMALL,
+        defense, *digits, eps=0.2, threats="all", attacks=["deepfool"], compare=compare, output=folder, **SMALL
     )
     return report, folder
 
@@ -51,11 +44,7 @@ def test_knowing_more_breaks_more(everything):
     assert tuple(accuracy) == THREATS
     assert accuracy["adaptive"] <= min(accuracy.values()) + 0.02
     assert (
-        accuracy["adaptive"]
-        < 0.1
-        < accuracy["white-box"] + 0.1
-        < accuracy["gray-box"]
-        < everything[0].clean_accuracy
+        accuracy["adaptive"] < 0.1 < accuracy["white-box"] + 0.1 < accuracy["gray-box"] < everything[0].clean_accuracy
     )
 
 
@@ -73,9 +62,7 @@ def test_the_papers_figures_are_reported(everything):
     }
     assert len(tables["members"]) == 7
     last = tables["hopskipjump"][-1]
-    assert last["distance drop ratio"] == pytest.approx(
-        last["distance, target"] / last["distance, undefended"] - 1
-    )
+    assert last["distance drop ratio"] == pytest.approx(last["distance, target"] / last["distance, undefended"] - 1)
     assert all(row["dissimilarity"] <= row["limit"] for row in tables["white_box_greedy"])
     assert tables["white_box_greedy"][-1]["members fooled"] >= 4
 
@@ -94,12 +81,7 @@ def test_the_files_are_whole_offline_and_inert(everything):
     assert all(source.startswith("data:") for source in re.findall(r'(?:src|href)="([^"]*)', page))
     assert summary["robust_accuracy"] == report.robust_accuracy
     assert all((folder / name).stat().st_size for name in summary["files"])
-    cells = [
-        cell
-        for path in folder.glob("*.csv")
-        for row in csv.reader(path.read_text().splitlines())
-        for cell in row
-    ]
+    cells = [cell for path in folder.glob("*.csv") for row in csv.reader(path.read_text().splitlines()) for cell in row]
     assert any(HOSTILE in cell for cell in cells)
     assert not any(cell.startswith("=") for cell in cells)
     assert not (folder / ".progress").exists()
@@ -139,9 +121,7 @@ def test_an_interrupted_run_resumes_to_the_same_result(defense, digits, tmp_path
 
 def test_the_greedy_attack_perturbs_the_input_within_its_limits(defense, digits):
     x, y = digits
-    made = greedy_attack(
-        defense, x, y, max_dissimilarity=0.4, wanted=7, step=default_step(0.1, "linf"), max_rounds=6
-    )
+    made = greedy_attack(defense, x, y, max_dissimilarity=0.4, wanted=7, step=default_step(0.1, "linf"), max_rounds=6)
     assert 0 < dissimilarity(made["points"], x).max() <= 0.4
     assert (made["points"] - x).abs().max() <= 6 * 0.1 / 3 + 1e-6
     assert made["gradients"].max() == 6
@@ -163,9 +143,7 @@ def test_other_libraries_break_a_defense_unchanged(defense, digits, peer):
         attack = ProjectedGradientDescent(classifier, eps=0.25, eps_step=0.03, max_iter=25, verbose=False)
         adversarial = attack.generate(x.numpy(), y.numpy())
     else:
-        adversarial = AutoAttack(
-            defense, norm="Linf", eps=0.25, seed=0, device="cpu"
-        ).run_standard_evaluation(x, y)[0]
+        adversarial = AutoAttack(defense, norm="Linf", eps=0.25, seed=0, device="cpu").run_standard_evaluation(x, y)[0]
     assert (defense.predict(adversarial) == y).sum() <= 1
 
 
@@ -194,8 +172,10 @@ def test_a_file_without_splits_is_never_scored_on_its_training_samples(tmp_path)
     np.savez(path := tmp_path / "all.npz", x=x, y=x[:, 0] > 0.5)
     seen = []
     sw.transforms.register(name="remember_inputs")(lambda x: seen.append(x) or x)
-    defense = sw.build(path, transforms="remember_inputs", epochs=1, progress=False)
+    defense = sw.build(path, transforms="remember_inputs", classes=["low", "high"], epochs=1, progress=False)
     trained = set(torch.cat(seen)[:, 0].tolist())
     report = sw.evaluate(defense, path, eps=0, threats="adaptive", effort=0.01, progress=False)
     assert (report.samples, len(trained)) == (20, 180)
     assert not trained & set(report.adversarial[:, 0].tolist())
+    with pytest.raises(sw.InputError, match="trained on all of these"):
+        sw.evaluate(sw.build(x, x[:, 0] > 0.5, transforms="identity", epochs=1, progress=False), path, eps=0.1)

@@ -32,9 +32,7 @@ def images(request, test_digits, photos):
 
 
 def expected(function, x):
-    return torch.from_numpy(reference.apply(function, x.permute(0, 2, 3, 1).contiguous().numpy())).permute(
-        0, 3, 1, 2
-    )
+    return torch.from_numpy(reference.apply(function, x.permute(0, 2, 3, 1).contiguous().numpy())).permute(0, 3, 1, 2)
 
 
 def test_pools_have_the_reference_names():
@@ -70,14 +68,8 @@ def test_noises_match_in_distribution(name, photos):
         ("rotate(degrees=-33)", partial(reference.rotate, degrees=-33)),
         ("filter_gaussian(sigma=2.5)", reference.per_channel(partial(ndimage.gaussian_filter, sigma=2.5))),
         ("filter_rank(rank=2)", reference.per_channel(partial(ndimage.rank_filter, rank=2, size=3))),
-        (
-            "filter_median(size=5)",
-            reference.per_channel(partial(ndimage.median_filter, size=5, mode="nearest")),
-        ),
-        (
-            "cartoon_mean_1(passes=1, block=7)",
-            lambda image: reference.cartoon(image, reference.MEAN, 0, 1, 7, 9),
-        ),
+        ("filter_median(size=5)", reference.per_channel(partial(ndimage.median_filter, size=5, mode="nearest"))),
+        ("cartoon_mean_1(passes=1, block=7)", lambda image: reference.cartoon(image, reference.MEAN, 0, 1, 7, 9)),
         (
             "feature_std_norm(mean=[0.507, 0.487, 0.441], std=[0.267, 0.256, 0.276])",
             reference.ATHENA_22["feature_std_norm"],

@@ -73,9 +73,7 @@ def test_true_gradients_match_finite_differences(name):
     weights = torch.randn(x.shape, generator=rng)
     slope = gradient(transform, x, weights)
     # `segment_gradient` rounds to 8 bits first, and the wavelet's threshold is held fixed.
-    size, tolerance = {"segment_gradient": (4e-3, 0.3), "denoise_wavelet": (1e-3, 0.3)}.get(
-        name, (2e-4, 0.05)
-    )
+    size, tolerance = {"segment_gradient": (4e-3, 0.3), "denoise_wavelet": (1e-3, 0.3)}.get(name, (2e-4, 0.05))
     step = size * slope.sign()
     change = ((transform(x + step, seed=0) - transform(x - step, seed=0)) * weights).sum() / 2
     assert change > 0
@@ -101,9 +99,7 @@ def test_large_tomography_has_the_true_gradient(name, photos):
     transform, x = sw.transforms.get(name), 0.45 + 0.1 * photos[:1, :1, :66, :70]
     weights, step = photos[1:, :1, :66, :70] - 0.5
     change = ((transform(x + 0.02 * step) - transform(x)) * weights).sum()
-    assert change.item() == pytest.approx(
-        (gradient(transform, x, weights) * 0.02 * step).sum().item(), rel=0.02
-    )
+    assert change.item() == pytest.approx((gradient(transform, x, weights) * 0.02 * step).sum().item(), rel=0.02)
 
 
 def test_white_pixels_keep_their_gradient():

@@ -54,9 +54,7 @@ def test_compositions_run_in_order_and_print_as_they_parse(photos):
 
 def test_repeated_noise_is_drawn_twice():
     gray = torch.full((8, 1, 32, 32), 0.5)
-    assert get("noise_gaussian+noise_gaussian")(gray, seed=0).std().item() == pytest.approx(
-        0.1 * 2**0.5, rel=0.05
-    )
+    assert get("noise_gaussian+noise_gaussian")(gray, seed=0).std().item() == pytest.approx(0.1 * 2**0.5, rel=0.05)
 
 
 def test_alike_transformations_share_a_computation():

@@ -35,9 +35,7 @@ def pgd_strides(steps: int) -> tuple[float, ...]:
 class Adversary:
     """Turns a training batch into the transformed adversarial batch."""
 
-    def __init__(
-        self, recipe: Recipe, transform: Transform, model: nn.Module, eps: float, norm: Norm
-    ) -> None:
+    def __init__(self, recipe: Recipe, transform: Transform, model: nn.Module, eps: float, norm: Norm) -> None:
         self.recipe, self.transform, self.model, self.eps, self.norm = recipe, transform, model, eps, norm
 
     def __call__(self, samples: Tensor, y: Tensor, fraction: float) -> Tensor:

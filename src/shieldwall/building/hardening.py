@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import cycle, islice
 from typing import Any
@@ -14,15 +15,17 @@ from shieldwall.building.workshop import Workshop
 from shieldwall.defense import Defense, Member
 from shieldwall.errors import InputError
 from shieldwall.evaluation.screening import screen
+from shieldwall.models import Diverged
 from shieldwall.progress import Progress
 from shieldwall.tensors import as_inputs
 from shieldwall.transforms import get
 
-MEMBERS, MAX_EPOCHS = 3, 80
+MEMBERS, EPOCHS = 3, 80
 # Shares of the time budget. The rest is for the undefended model, and for attacking the candidates.
 AUDITION_SHARE, TRAINING_SHARE = 0.08, 0.8
 CHOICE_SHARE = 0.07
-AUDITION_STEPS = 400
+# An audition takes up to so many steps, and says nothing if the time allows fewer than so many.
+AUDITION_STEPS, TELLING_STEPS = 400, 10
 MIN_VALIDATION = 20
 # The validation samples attacked are limited by this many input values for each second of the budget.
 SCREENED_VALUES = 1500
@@ -62,7 +65,7 @@ class Hardening:
         if not trained:
             raise InputError(
                 f"No member learned anything at eps {self.settings.eps:g}: the classes may be closer together than "
-                "that. Lower eps, or raise the time budget."
+                "that. Build again with --overwrite, and a lower eps or more time."
             )
         names = self.workshop.finding("ensemble", partial(self._choose, trained))["kept"]
         return [member for member in trained if member.name in names]
@@ -72,12 +75,21 @@ class Hardening:
         make = recipes.baseline if self.settings.kind.training == "pgd" else recipes.standard
         pool = [make(each, shift=False) for each in dict.fromkeys(given)] or recipes.candidates(self.trainer)
         runs = len(pool) + self.trainer.images
-        auditions = {recipe: self._audition(recipe, runs) for recipe in pool}
+        auditions = {pool[0]: self._audition(pool[0], runs)}
+        steps = self.settings.plan(len(self.trainer.training))[1]
+        telling = AUDITION_SHARE * self.seconds / runs >= TELLING_STEPS * auditions[pool[0]]["seconds an epoch"] / steps
+        if not telling:
+            self.progress.note(
+                "The time budget is too short to compare recipes on this data. Raise it for a better defense."
+            )
+            pool = pool[:1]
+        auditions |= {recipe: self._audition(recipe, runs) for recipe in pool[1:]}
         pool.sort(key=lambda recipe: auditions[recipe]["robust"], reverse=True)
         best = pool[0]
         rivals = [each for each in pool if auditions[each]["robust"] >= auditions[best]["robust"] - NEAR_TIE]
+        rivals = [each for each in rivals if auditions[each]["robust"]] or pool
         shift = False
-        if self.trainer.images:
+        if self.trainer.images and telling:
             shifted = best.model_copy(update={"shift": True})
             auditions[shifted] = self._audition(shifted, runs)
             shift = auditions[shifted]["robust"] > auditions[best]["robust"] - SHIFT_HARM
@@ -89,9 +101,7 @@ class Hardening:
         epochs, arch = seconds / auditions[best]["seconds an epoch"], self.small_arch
         if arch in SIZES and not self.settings.arch and self.settings.time_budget:
             arch = max(
-                (size for size in SIZES if epochs / SIZES[size] >= ENOUGH_EPOCHS),
-                key=SIZES.__getitem__,
-                default=arch,
+                (size for size in SIZES if epochs / SIZES[size] >= ENOUGH_EPOCHS), key=SIZES.__getitem__, default=arch
             )
         self.progress.note(f"Chose {arch}, with: {'; '.join(map(str, dict.fromkeys(chosen)))}.")
         return {
@@ -106,18 +116,22 @@ class Hardening:
         epochs, steps = self.settings.plan(len(self.trainer.training))
         epochs = min(math.ceil(AUDITION_STEPS / steps), epochs)
         self.progress.describe(f"Trying {recipe}")
-        member = self.trainer.train(
-            "audition",
-            get(recipe.transform),
-            lambda share: self.progress.advance(share * AUDITION_SHARE / runs),
-            recipe=recipe,
-            arch=self.small_arch,
-            epochs=epochs,
-            seconds=AUDITION_SHARE * self.seconds / runs,
-        )
-        result = {"clean": member.validation_accuracy or 0, "robust": self._screen([member], share=0.5)}
+        result = {"clean": 0.0, "robust": 0.0}
+        with suppress(Diverged):
+            member = self.trainer.train(
+                "audition",
+                get(recipe.transform),
+                lambda share: self.progress.advance(share * AUDITION_SHARE / runs),
+                recipe=recipe,
+                arch=self.small_arch,
+                epochs=epochs,
+                seconds=AUDITION_SHARE * self.seconds / runs,
+            )
+            # Always giving the commonest class cannot be attacked, and must not win for that.
+            robust = 0 if self._guesses(member) else self._screen([member], share=0.5)
+            result = {"clean": member.validation_accuracy or 0, "robust": robust}
         self.progress.note(f"Tried {recipe}: {result['clean']:.1%} clean, {result['robust']:.1%} attacked.")
-        return result | {"seconds an epoch": self.trainer.seconds_an_epoch}
+        return result | {"seconds an epoch": self.trainer.seconds_an_epoch or 1}
 
     def _member(self, name: str, recipe: Recipe, plan: dict[str, Any]) -> tuple[Member, float] | None:
         """A member with its accuracy under attack, or None if it collapsed twice."""
@@ -131,29 +145,34 @@ class Hardening:
                 lambda done, share=share: self.progress.advance(done * share),  # type: ignore[misc]
                 recipe=tried,
                 arch=plan["arch"],
-                epochs=self.settings.epochs or MAX_EPOCHS,
+                epochs=self.settings.epochs or EPOCHS,
                 seconds=min(plan["seconds"], max(self._time_left(), plan["seconds"] / 4))
                 if plan["seconds"]
                 else math.inf,
             )
-            member = self.workshop.member(title, train)
-            robust = self.workshop.finding(title, partial(self._screen, [member]))
-            self.progress.note(f"{title}: {member.validation_accuracy:.1%} clean, {robust:.1%} attacked.")
-            if not (cause := self._collapse(member, robust, plan["expected"][recipe.transform])):
-                return member, robust
-            self.progress.note(
-                f"{title} collapsed: {cause}. It is {'retrained' if title == name else 'dropped'}."
-            )
+            try:
+                member = self.workshop.member(title, train).to(self.trainer.device)
+            except Diverged:
+                cause = "its loss diverged"
+            else:
+                robust = self.workshop.finding(title, partial(self._screen, [member]))
+                self.progress.note(f"{title}: {member.validation_accuracy:.1%} clean, {robust:.1%} attacked.")
+                if not (cause := self._collapse(member, robust, plan["expected"].get(recipe.transform, 0))):
+                    return member, robust
+            self.progress.note(f"{title} collapsed: {cause}. It is {'retrained' if title == name else 'dropped'}.")
         return None
 
-    def _collapse(self, member: Member, robust: float, expected: float) -> str | None:
-        validation = self.trainer.validation
-        guessing = validation.labels.bincount().max().item() / len(validation)
-        if (member.validation_accuracy or 0) <= guessing + 0.02 * (1 - guessing):
+    def _collapse(self, member: Member, robust: float, expected: float) -> str:
+        if self._guesses(member):
             return "it does no better than guessing"
         if robust < expected / 2:
             return f"a short run had reached {expected:.1%} under attack, so it learned to cheat the training attack"
-        return None
+        return ""
+
+    def _guesses(self, member: Member) -> bool:
+        labels = self.trainer.validation.labels
+        commonest = labels.bincount().max().item() / len(labels)
+        return (member.validation_accuracy or 0) <= commonest + 0.02 * (1 - commonest)
 
     def _choose(self, trained: dict[Member, float]) -> dict[str, Any]:
         """The best few members together. A weak one drags an average down, so each size is attacked."""
@@ -172,7 +191,7 @@ class Hardening:
     def _screen(self, members: Sequence[Member], share: float = 1) -> float:
         settings, data = self.settings, self.trainer.validation
         affordable = SCREENED_VALUES * min(self.seconds, 1800) / math.prod(data.input_shape)
-        data = data.limited(max(200, round(share * affordable)))
+        data = data.limited(max(50, round(share * affordable)))
         defense = Defense(members, data.input_shape, data.classes, settings.strategy)
         return screen(
             defense, as_inputs(data.samples), data.labels, settings.eps or 0, settings.norm, settings.seed

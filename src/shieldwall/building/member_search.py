@@ -9,17 +9,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
 from statistics import median
+from typing import Self
 
 import torch
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import PositiveFloat, PositiveInt, model_validator
 from torch import Tensor
 
 from shieldwall.attacks import PGD
 from shieldwall.attacks.losses import margin
-from shieldwall.budget import Eps, NormName
+from shieldwall.budget import Eps, NormName, check_budget
 from shieldwall.defense import STRATEGIES, Defense, Member
 from shieldwall.errors import InputError
-from shieldwall.evaluation.screening import screen
+from shieldwall.evaluation.screening import Screening, screen
 from shieldwall.progress import Progress
 from shieldwall.randomness import derive_seed
 from shieldwall.settings import Settings
@@ -29,7 +30,7 @@ DEFAULT_MAX_MEMBERS = 12
 ROUNDS, FRONT_POINTS = 2, 5
 # The weight of each member's result under an attack on it alone: pessimistic, but no choice can overfit it.
 ALONE_WEIGHT = 0.5
-RANDOM_PICKS = 50
+RANDOM_PICKS = 3
 
 
 class SelectionSettings(Settings):
@@ -45,6 +46,11 @@ class SelectionSettings(Settings):
     """That of the confirming attack."""
     seed: int = 0
 
+    @model_validator(mode="after")
+    def _possible_budget(self) -> Self:
+        check_budget(self.eps, self.norm)
+        return self
+
 
 @dataclass(frozen=True)
 class Candidate:
@@ -53,16 +59,12 @@ class Candidate:
 
 
 class Search:
-    def __init__(
-        self, defense: Defense, x: Tensor, y: Tensor, settings: SelectionSettings, shown: bool
-    ) -> None:
+    def __init__(self, defense: Defense, x: Tensor, y: Tensor, settings: SelectionSettings, shown: bool) -> None:
         self.defense, self.x, self.y, self.settings, self.shown = defense, x, y, settings, shown
         self._seeds = (derive_seed(settings.seed, index) for index in count())
         self.latencies = [_latency(member, x[:1].to(defense.device)) for member in defense.members]
         if settings.max_latency and min(self.latencies) > settings.max_latency:
-            raise InputError(
-                f"The fastest member takes {min(self.latencies):.2f} ms. Raise the limit on latency."
-            )
+            raise InputError(f"The fastest member takes {min(self.latencies):.2f} ms. Raise the limit on latency.")
         self.max_members = settings.max_members or (
             len(self.latencies) if settings.max_latency else DEFAULT_MAX_MEMBERS
         )
@@ -79,8 +81,9 @@ class Search:
     def run(self) -> Candidate:
         with Progress("Searching", ROUNDS * FRONT_POINTS, self.shown) as progress:
             for _ in range(ROUNDS):
-                for size in _sizes(len(self._grow(SEARCHED_STRATEGIES[0], self.max_members))):
-                    candidates = [Candidate(self._grow(name, size), name) for name in SEARCHED_STRATEGIES]
+                orders = {name: self._grow(name) for name in SEARCHED_STRATEGIES}
+                for size in _sizes(max(map(len, orders.values()))):
+                    candidates = [Candidate(tuple(sorted(order[:size])), name) for name, order in orders.items()]
                     self._attack(max(candidates, key=self.score))
                     progress.advance()
         return max(
@@ -89,9 +92,7 @@ class Search:
         )
 
     def subset(self, candidate: Candidate) -> Defense:
-        return self.defense.subset(
-            [self.defense.members[i].name for i in candidate.members], candidate.strategy
-        )
+        return self.defense.subset([self.defense.members[i].name for i in candidate.members], candidate.strategy)
 
     def latency(self, candidate: Candidate) -> float:
         return sum(self.latencies[index] for index in candidate.members)
@@ -101,9 +102,7 @@ class Search:
 
     def score(self, candidate: Candidate) -> float:
         """A smooth sum of the accuracies, so that a member that only widens margins still counts."""
-        worst = torch.stack([self._leads(candidate, logits) for logits in (self.unaware, *self.aware)]).amin(
-            0
-        )
+        worst = torch.stack([self._leads(candidate, logits) for logits in (self.unaware, *self.aware)]).amin(0)
         unaware, alone = self._leads(candidate, self.unaware), self._leads(candidate, self.alone)
         return (_soft(worst) + _soft(unaware) + ALONE_WEIGHT * _soft(alone)).item()
 
@@ -112,29 +111,23 @@ class Search:
         orders = (torch.randperm(len(self.latencies), generator=draws) for _ in range(RANDOM_PICKS))
         return [Candidate(tuple(order[: len(like.members)].tolist()), like.strategy) for order in orders]
 
-    def _grow(self, strategy: str, size: int) -> tuple[int, ...]:
+    def _grow(self, strategy: str) -> tuple[int, ...]:
         """Add the member that helps most, while the limits allow one."""
         chosen: tuple[int, ...] = ()
-        while len(chosen) < size:
+        while len(chosen) < self.max_members:
             grown = [Candidate((*chosen, i), strategy) for i in range(len(self.latencies)) if i not in chosen]
-            allowed = [
-                each for each in grown if self.latency(each) <= (self.settings.max_latency or float("inf"))
-            ]
+            allowed = [each for each in grown if self.latency(each) <= (self.settings.max_latency or float("inf"))]
             if not allowed:
                 break
             chosen = max(allowed, key=self.score).members
-        return tuple(sorted(chosen))
+        return chosen
+
+    def screen(self, candidate: Candidate) -> Screening:
+        return screen(self.subset(candidate), self.x, self.y, self.settings.eps, self.settings.norm, next(self._seeds))
 
     def _attack(self, candidate: Candidate) -> None:
         if candidate not in self.attacked:
-            found = screen(
-                self.subset(candidate),
-                self.x,
-                self.y,
-                self.settings.eps,
-                self.settings.norm,
-                next(self._seeds),
-            )
+            found = self.screen(candidate)
             self.attacked[candidate] = found.accuracy
             self.aware.append(self._logits(found.points))
 

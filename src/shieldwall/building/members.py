@@ -15,6 +15,7 @@ from shieldwall.errors import InputError
 from shieldwall.models import ARCHITECTURES, Blueprint, fit
 from shieldwall.randomness import derive_seed
 from shieldwall.transforms import Transform
+from shieldwall.transforms.bypass import with_gradients
 
 COST_SAMPLES = 128
 
@@ -23,9 +24,7 @@ class Trainer:
     """Trains members one at a time, so that only one transformed copy of the data exists."""
 
     def __init__(self, data: Dataset, settings: BuildSettings, device: torch.device) -> None:
-        self.training, self.validation = split_for_build(
-            data, settings.limit, settings.validation, settings.seed
-        )
+        self.training, self.validation = split_for_build(data, settings.limit, settings.validation, settings.seed)
         self.settings, self.device = settings, device
         self.images = len(data.input_shape) == 3
         self.arch = settings.arch or ("compact" if self.images else "mlp")
@@ -73,7 +72,8 @@ class Trainer:
         )
         if recipe:
             samples = self.training.samples.to(self.device)
-            adversary = Adversary(recipe, transform, model, settings.eps or 0, settings.norm)
+            attacked = with_gradients(transform, next(self._batches())[:8])[0]
+            adversary = Adversary(recipe, attacked, model, settings.eps or 0, settings.norm)
             self.seconds_an_epoch = run(lambda _: samples, prepare=adversary)
         else:
             self.seconds_an_epoch = run(self._transformed(transform, blueprint, seed))
@@ -81,9 +81,7 @@ class Trainer:
         member.cost = member.measure_cost(next(self._batches())[:COST_SAMPLES])
         if len(self.validation):
             batches = enumerate(self.validation.inputs(self.device))
-            answers = torch.cat(
-                [member.predict(batch, derive_seed(seed, "validation", i)) for i, batch in batches]
-            )
+            answers = torch.cat([member.predict(batch, derive_seed(seed, "validation", i)) for i, batch in batches])
             member.validation_accuracy = (answers.cpu() == self.validation.labels).double().mean().item()
         return member
 
@@ -106,8 +104,6 @@ class Trainer:
         return lambda epoch: drawn(epoch if transform.random else 0)
 
 
-def split_for_build(
-    data: Dataset, limit: int | None, validation: float, seed: int
-) -> tuple[Dataset, Dataset]:
+def split_for_build(data: Dataset, limit: int | None, validation: float, seed: int) -> tuple[Dataset, Dataset]:
     """The training and validation samples. Neither has any of an undivided file's held-out test samples."""
     return (data.held_out()[0] if data.undivided else data).limited(limit).split(validation, seed)

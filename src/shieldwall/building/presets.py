@@ -28,10 +28,7 @@ PRESETS.add(
 PRESETS.add("athena-72", Preset("The paper's pool for MNIST. It falls to a white-box attack.", ATHENA_72))
 PRESETS.add("athena-22", Preset("The paper's pool for CIFAR-100. It falls to a white-box attack.", ATHENA_22))
 PRESETS.add(
-    "pgd-at",
-    Preset(
-        "Baseline: one network with PGD adversarial training.", ("identity",), "pgd", {"strategy": "avel"}
-    ),
+    "pgd-at", Preset("Baseline: one network with PGD adversarial training.", ("identity",), "pgd", {"strategy": "avel"})
 )
 PRESETS.add(
     "smoothing",

@@ -29,11 +29,7 @@ def candidates(trainer: Trainer) -> list[Recipe]:
             room = (min(level, 1 - level) - width / 2) / eps
             overshoot = round(min(max(room, 1), MAX_OVERSHOOT), 2)
             recipes.append(
-                Recipe(
-                    transform=f"threshold(level={level}, width={width})",
-                    strides=TO_A_CORNER,
-                    overshoot=overshoot,
-                )
+                Recipe(transform=f"threshold(level={level}, width={width})", strides=TO_A_CORNER, overshoot=overshoot)
             )
     return recipes
 

@@ -8,8 +8,7 @@ from typing import Any
 
 import torch
 
-from shieldwall.building import recipes
-from shieldwall.building.hardening import MAX_EPOCHS, MIN_VALIDATION, Hardening
+from shieldwall.building.hardening import MIN_VALIDATION, Hardening
 from shieldwall.building.members import Trainer
 from shieldwall.building.settings import UNDEFENDED, BuildSettings
 from shieldwall.building.workshop import Workshop
@@ -25,7 +24,7 @@ from shieldwall.tensors import ArrayLike, choose_device
 from shieldwall.transforms import Transform, get
 
 CALIBRATION_SAMPLES = 2000
-UNDEFENDED_SHARE = 0.03
+UNDEFENDED_SHARE, UNDEFENDED_SECONDS = 0.03, 2
 
 
 def build(
@@ -46,7 +45,8 @@ def build(
     chosen, dataset = BuildSettings(**settings), training_samples(data, labels, classes)
     trainer = Trainer(dataset, chosen, choose_device(device))
     _check_feasible(trainer)
-    record = chosen.model_dump(mode="json") | {"data": dataset.fingerprint, "samples": len(trainer.training)}
+    record = chosen.model_dump(mode="json") | {"samples": len(trainer.training), "held_out": dataset.undivided}
+    record |= {"data": dataset.fingerprint, "labels": dataset.labels_fingerprint}
     if output is not None:
         require_free_folder(Path(output), overwrite=True)
     with nullcontext() if output is None else Folder(output).locked() as folder:
@@ -68,16 +68,17 @@ def train_member(
     *,
     classes: Sequence[str] | None = None,
     device: str | torch.device | None = None,
+    progress: bool = True,
     **settings: Any,
 ) -> Member:
     """One member for `Defense.add` or `Defense.replace`, from `build`'s arguments. With `eps`, it is hardened."""
     chosen = BuildSettings(transforms=[transform], **settings)
     trainer = Trainer(training_samples(data, labels, classes), chosen, choose_device(device))
-    name, parsed = chosen.pool().popitem()
-    if chosen.kind.training == "plain":
-        return trainer.train(name, parsed)
-    recipe, seconds = recipes.standard(name, trainer.images), 60 * (chosen.time_budget or float("inf"))
-    return trainer.train(name, parsed, recipe=recipe, epochs=chosen.epochs or MAX_EPOCHS, seconds=seconds)
+    _check_feasible(trainer)
+    with Progress("Training", 1, progress) as bar:
+        if chosen.kind.training == "plain":
+            return trainer.train(*chosen.pool().popitem(), bar.advance)
+        return Hardening(trainer, Workshop(None, {}, overwrite=False), bar).members()[0]
 
 
 def training_samples(data: Source, labels: ArrayLike | None, classes: Sequence[str] | None) -> Dataset:
@@ -109,9 +110,7 @@ def _check_feasible(trainer: Trainer) -> None:
     if settings.detector != "none" and {"detector", "false_alarm"} & settings.model_fields_set:
         needed = max(needed, samples_needed(settings.false_alarm))
     if held < needed:
-        raise InputError(
-            f"These settings need {needed} validation samples or more, not {held}. Raise validation."
-        )
+        raise InputError(f"These settings need {needed} validation samples or more, not {held}. Raise validation.")
 
 
 def _announce(progress: Progress, what: str, trainer: Trainer, workshop: Workshop) -> None:
@@ -127,9 +126,7 @@ def _train_plainly(trainer: Trainer, workshop: Workshop, shown: bool) -> list[Me
         _announce(progress, f"{len(pool) - 1} members" if len(pool) > 2 else "one member", trainer, workshop)
         for name, transform in pool.items():
             progress.describe(f"Training {name}")
-            members.append(
-                member := workshop.member(name, partial(trainer.train, name, transform, progress.advance))
-            )
+            members.append(member := workshop.member(name, partial(trainer.train, name, transform, progress.advance)))
             if name not in resumed:
                 accuracy = "" if member.validation_accuracy is None else f"{member.validation_accuracy:8.2%}"
                 progress.note(f"{len(members):3}/{len(pool)} {name:28}{accuracy}")
@@ -139,11 +136,9 @@ def _train_plainly(trainer: Trainer, workshop: Workshop, shown: bool) -> list[Me
 def _train_against_attacks(trainer: Trainer, workshop: Workshop, shown: bool) -> list[Member]:
     settings = trainer.settings
     with Progress("Training", 1, shown) as progress:
-        _announce(
-            progress, f"a defense for {describe_budget(settings.eps or 0, settings.norm)}", trainer, workshop
-        )
+        _announce(progress, f"a defense for {describe_budget(settings.eps or 0, settings.norm)}", trainer, workshop)
         hardening = Hardening(trainer, workshop, progress)
-        train = partial(
-            trainer.train, UNDEFENDED, get("identity"), seconds=UNDEFENDED_SHARE * hardening.seconds
-        )
-        return [workshop.member(UNDEFENDED, train), *hardening.members()]
+        seconds = max(UNDEFENDED_SHARE * hardening.seconds, UNDEFENDED_SECONDS)
+        undefended = workshop.member(UNDEFENDED, partial(trainer.train, UNDEFENDED, get("identity"), seconds=seconds))
+        progress.note(f"{UNDEFENDED}: {undefended.validation_accuracy:.1%} clean.")
+        return [undefended, *hardening.members()]

@@ -1,13 +1,13 @@
 """`select`: search for a smaller defense, confirm it with the adaptive attack, and account for the choice."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import mean
 from typing import Any
 
 import torch
 
-from shieldwall.building.member_search import Candidate, Search, SelectionSettings, diversity
+from shieldwall.building.member_search import SEARCHED_STRATEGIES, Candidate, Search, SelectionSettings, diversity
 from shieldwall.building.members import split_for_build
 from shieldwall.building.run import add_detector, training_samples
 from shieldwall.data import Dataset, Source
@@ -15,7 +15,7 @@ from shieldwall.defense import Defense
 from shieldwall.errors import InputError
 from shieldwall.evaluation import evaluate
 from shieldwall.evaluation.run import with_budget
-from shieldwall.files import require_free_folder
+from shieldwall.progress import Progress
 from shieldwall.records import PERCENT, Chart, Section, Table
 from shieldwall.report import Report
 from shieldwall.report.folders import write_report
@@ -29,6 +29,8 @@ class Selection:
     defense: Defense
     confirmation: Report
     """The adaptive attack on validation samples that the search did not see."""
+    origin: str
+    """Which samples were used."""
     latency: float
     sections: list[Section]
 
@@ -38,16 +40,13 @@ class Selection:
             "strategy": self.defense.strategy,
             "latency_ms": self.latency,
             "clean_accuracy": self.confirmation.clean_accuracy,
-            "robust_accuracy": self.confirmation.robust_accuracy,
+            "attacked_accuracy": self.confirmation.robust_accuracy,
         }
 
     def save(self, folder: str | Path, overwrite: bool = False) -> Path:
         """Write the defense, with the account of its choice in `selection/`. Returns that page's path."""
-        require_free_folder(Path(folder), overwrite)
         self.defense.save(folder, overwrite)
-        return write_report(
-            Path(folder) / "selection", "selection.html", self.sections, self.summary(), selection=self
-        )
+        return write_report(Path(folder) / "selection", "selection.html", self.sections, self.summary(), selection=self)
 
 
 def select(
@@ -58,7 +57,8 @@ def select(
     Given the data that the defense was built on, it uses that build's validation samples. It never reads a test split.
     """
     chosen = SelectionSettings(**with_budget(defense, settings))
-    validation = _validation(defense, training_samples(data, labels, None))
+    validation, origin = _validation(defense, training_samples(data, labels, None))
+    Progress("", 0, progress).note(f"Using {origin}.")
     searched, confirming = validation.limited(chosen.limit).split(0.5, chosen.seed)
     if len(searched) + len(confirming) < MIN_SAMPLES:
         raise InputError(f"Selecting needs {MIN_SAMPLES} samples or more that training did not see.")
@@ -69,45 +69,40 @@ def select(
         sections = [_choice(search, best), _front(search, best), _members(search, best)]
     budget = {"eps": chosen.eps, "norm": chosen.norm}
     confirmation = evaluate(
-        smaller,
-        confirming,
-        threats="adaptive",
-        effort=chosen.effort,
-        seed=chosen.seed,
-        progress=progress,
-        **budget,
+        smaller, confirming, threats="adaptive", effort=chosen.effort, seed=chosen.seed, progress=progress, **budget
     )
     smaller.settings |= budget | {"strategy": best.strategy, "selected_from": len(defense.members)}
     if defense.detector:
         add_detector(smaller, validation, defense.detector.kind, defense.detector.false_alarm)
-    return Selection(smaller, confirmation, search.latency(best), sections)
+    return Selection(smaller, confirmation, origin, search.latency(best), sections)
 
 
-def _validation(defense: Defense, data: Dataset) -> Dataset:
+def _validation(defense: Defense, data: Dataset) -> tuple[Dataset, str]:
     built = defense.settings
     defense.shaped(data.samples)
+    data = data.numbered_as(defense.classes)
     if data.fingerprint == built.get("data"):
-        return split_for_build(data, built["limit"], built["validation"], built["seed"])[1]
-    return data.numbered_as(defense.classes)
+        data = replace(data, undivided=built["held_out"])
+        return split_for_build(data, built["limit"], built["validation"], built["seed"])[
+            1
+        ], "the build's validation samples"
+    origin = "the samples given, which are not the build's data; any that it trained on will flatter the figures"
+    return data.held_out()[0] if data.undivided else data, origin
 
 
 def _choice(search: Search, best: Candidate) -> Section:
     def figures(candidate: Candidate) -> list[float]:
         right = search.unaware[list(candidate.members)].argmax(2) == search.y
         accuracies = [search.accuracy(candidate, logits) for logits in (search.clean, search.unaware)]
+        accuracies.append(search.attacked.get(candidate) or search.screen(candidate).accuracy)
         spread = diversity(right)
-        return [
-            len(candidate.members),
-            search.latency(candidate),
-            *accuracies,
-            spread,
-            spread / len(search.y),
-        ]
+        return [len(candidate.members), search.latency(candidate), *accuracies, spread, spread / len(search.y)]
 
-    everyone = Candidate(tuple(range(len(search.latencies))), search.defense.strategy)
+    own = search.defense.strategy
+    everyone = Candidate(tuple(range(len(search.latencies))), own if own in SEARCHED_STRATEGIES else best.strategy)
     picks = [mean(column) for column in zip(*map(figures, search.random_picks(best)), strict=True)]
     columns = {"ensemble": "", "members": ".0f", "ms": ".2f", "clean": PERCENT, "zero-knowledge": PERCENT}
-    columns |= {"diversity": ".1f", "as a share": PERCENT}
+    columns |= {"quick adaptive attack": PERCENT, "diversity": ".1f", "as a share": PERCENT}
     rows = [["chosen", *figures(best)], ["all members", *figures(everyone)], ["mean of random picks", *picks]]
     text = (
         f"On the {len(search.y)} samples of the search, which favor its choice. Diversity is the paper's Eq. 8 "
@@ -146,9 +141,7 @@ def _front(search: Search, best: Candidate) -> Section:
         for each in tried
     ]
     text = "The candidates that no faster one matches. The dotted line is the one chosen."
-    return Section(
-        "Robustness against latency", text, [chart, Table("candidates", columns, rows, folded=True)]
-    )
+    return Section("Robustness against latency", text, [chart, Table("candidates", columns, rows, folded=True)])
 
 
 def _members(search: Search, best: Candidate) -> Section:
@@ -166,10 +159,7 @@ def _members(search: Search, best: Candidate) -> Section:
             "yes" * (index in best.members),
             search.latencies[index],
             sum(tensor.nbytes for tensor in member.model.state_dict().values()) / 1e6,
-            *(
-                search.accuracy(Candidate((index,), "avel"), logits)
-                for logits in (search.unaware, search.alone)
-            ),
+            *(search.accuracy(Candidate((index,), "avel"), logits) for logits in (search.unaware, search.alone)),
         ]
         for index, member in enumerate(search.defense.members)
     ]

@@ -41,21 +41,15 @@ class Workshop:
     def _save(self) -> None:
         if self._folder:
             members = list(self._entries.values())
-            self._folder.write_unfinished(
-                Unfinished(settings=self._record, members=members, findings=self.findings)
-            )
+            self._folder.write_unfinished(Unfinished(settings=self._record, members=members, findings=self.findings))
 
     def _open(self, folder: Folder, overwrite: bool) -> None:
         earlier = folder.read_unfinished()
         if earlier and earlier.settings == self._record:
-            self._entries = {
-                each.name: each for each in earlier.members if folder.holds(each.weights, each.sha256)
-            }
+            self._entries = {each.name: each for each in earlier.members if folder.holds(each.weights, each.sha256)}
             self.findings = dict(earlier.findings)
         elif earlier and earlier.members and not overwrite:
-            changed = ", ".join(
-                key for key, value in self._record.items() if value != earlier.settings.get(key)
-            )
+            changed = ", ".join(key for key, value in self._record.items() if value != earlier.settings.get(key))
             raise InputError(
                 f"{folder.path} holds an unfinished build that differs in: {changed}. "
                 "Repeat that build to resume it, or pass --overwrite to start again."

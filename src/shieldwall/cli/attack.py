@@ -3,18 +3,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import shieldwall as sw
-from shieldwall.cli.options import (
-    Device,
-    Eps,
-    Json,
-    Norm,
-    Output,
-    Overwrite,
-    Plugins,
-    Strategy,
-    import_plugins,
-    merged,
-)
+from shieldwall.cli.options import Device, Eps, Json, Norm, Output, Overwrite, Plugins, Strategy, import_plugins, merged
 from shieldwall.cli.printing import print_json, print_table
 from shieldwall.cli.targets import Arch, Data, MemberName, Target, open_target
 from shieldwall.errors import InputError, unknown_name
@@ -62,9 +51,7 @@ def attack(
     model, dataset = open_target(target, data, arch, member, strategy, device)
     given = merged(None, eps=parse_eps(eps), norm=norm and norm.lower())
     built = model.budget if isinstance(model, sw.Defense) else {}
-    chosen = parse_attack(
-        name, seed=seed, **(built if given.get("norm") in (None, built.get("norm")) else {}) | given
-    )
+    chosen = parse_attack(name, seed=seed, **(built if given.get("norm") in (None, built.get("norm")) else {}) | given)
     for key, value in given.items():
         if getattr(chosen, key, None) != value:
             raise InputError(f"--{key} does not apply to {name}. Leave it out.")
@@ -82,14 +69,8 @@ def attack(
     print_table(
         [
             ["samples", summary["samples"]],
-            *(
-                [key.replace("_", " "), f"{summary[key]:.1%}"]
-                for key in ("clean_accuracy", "accuracy", "success_rate")
-            ),
-            [
-                f"median {chosen.measure.capitalize()} distance",
-                "-" if distance is None else f"{distance:.3g}",
-            ],
+            *([key.replace("_", " "), f"{summary[key]:.1%}"] for key in ("clean_accuracy", "accuracy", "success_rate")),
+            [f"median {chosen.measure.capitalize()} distance", "-" if distance is None else f"{distance:.3g}"],
             ["contact sheet", output / "sheet.png"],
         ]
     )

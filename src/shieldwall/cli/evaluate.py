@@ -98,9 +98,7 @@ def evaluate(
     else:
         print_report(report, output)
     if min_robust is not None and report.worst_case.value < min_robust:
-        print(
-            f"The robust accuracy, {report.worst_case.value:.2%}, is below {min_robust:.2%}.", file=sys.stderr
-        )
+        print(f"The robust accuracy, {report.worst_case.value:.2%}, is below {min_robust:.2%}.", file=sys.stderr)
         return BELOW_MINIMUM
     return 0
 

@@ -29,7 +29,7 @@ def info(defense: Path, /, *, json: Json = False) -> None:
     settings = (
         f"{key}={value}"
         for key, value in manifest.settings.items()
-        if key not in ("data", "findings") and value not in (None, [])
+        if key not in ("data", "labels", "held_out", "findings") and value not in (None, [])
     )
     print_table(
         [
@@ -50,12 +50,7 @@ def info(defense: Path, /, *, json: Json = False) -> None:
         [
             ["member", "network", "validation", "us a sample"],
             *(
-                [
-                    entry.name,
-                    entry.model.name,
-                    percent(entry.validation_accuracy),
-                    f"{(entry.cost or 0) * 1e6:.0f}",
-                ]
+                [entry.name, entry.model.name, percent(entry.validation_accuracy), f"{(entry.cost or 0) * 1e6:.0f}"]
                 for entry in entries
             ),
         ]

@@ -39,9 +39,7 @@ def list_(
     import_plugins(plugins)
     if image or output:
         if not (image and output and kind == "transforms" and output.suffix.lower() == ".png"):
-            raise InputError(
-                "For a contact sheet, run: shieldwall list transforms --image PICTURE -o SHEET.png"
-            )
+            raise InputError("For a contact sheet, run: shieldwall list transforms --image PICTURE -o SHEET.png")
         require_free_file(output, overwrite)
         write_atomically(output, _sheet(image))
     rows = _rows(kind)
@@ -84,9 +82,7 @@ def _sheet(image: Path) -> bytes:
     from shieldwall.report.sheets import contact_sheet
 
     x = sw.data.read_image(image, longest_side=SHEET_SIDE)[None]
-    usable = [
-        name for name, each in sw.transforms.TRANSFORMS.items() if "?" not in each.shown_parameters.values()
-    ]
+    usable = [name for name, each in sw.transforms.TRANSFORMS.items() if "?" not in each.shown_parameters.values()]
     tiles = [
         (name, sw.transforms.get(name)(x, seed=0)[0].numpy())
         for name in sorted(usable, key=lambda name: (name != "identity", name))

@@ -13,13 +13,13 @@ from shieldwall.errors import InputError
 
 Output = Annotated[Path, Parameter(name=["--output", "-o"], help="The folder to write.")]
 Overwrite = Annotated[bool, Parameter(help="Replace what is already there.", show_default=False)]
-Json = Annotated[
-    bool, Parameter(help="Print one JSON object, and nothing else on stdout.", show_default=False)
-]
+Json = Annotated[bool, Parameter(help="Print one JSON object, and nothing else on stdout.", show_default=False)]
 Device = Annotated[str | None, Parameter(help="cpu or cuda; by default the best present.")]
-Strategy = Annotated[str | None, Parameter(help="rd, mv, t2mv, avep or avel.")]
+Strategy = Annotated[str | None, Parameter(help="rd, mv, t2mv, avep, avel or rs.")]
 Eps = Annotated[str | None, Parameter(help="The attacker's budget, such as 0.3 or 8/255.")]
-Norm = Annotated[str | None, Parameter(help="The budget's norm: linf (the default) or l2.")]
+Norm = Annotated[
+    str | None, Parameter(help="The budget's norm: linf or l2. By default the defense's own, or else linf.")
+]
 Config = Annotated[Path | None, Parameter(help="A TOML file of settings. Options override it.")]
 Plugins = Annotated[
     list[str] | None,

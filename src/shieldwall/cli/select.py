@@ -30,7 +30,7 @@ def select(
     defense
         A folder that `build` wrote.
     data
-        The data that it was built on. Only the build's validation samples are used.
+        The data that it was built on. The build's validation samples are used, and never a test split.
     max_members
         12 if there is no other limit.
     max_latency
@@ -56,8 +56,8 @@ def select(
             ["members", ", ".join(summary["members"])],
             ["strategy", summary["strategy"]],
             ["latency", f"{selection.latency:.1f} ms"],
-            ["clean, on validation data", report.clean],
-            [f"attacked at {report.budget}", report.worst_case],
+            ["clean", report.clean],
+            [f"shortened attack at {report.budget}", report.worst_case],
             ["report", page],
         ]
     )

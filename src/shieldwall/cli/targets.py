@@ -16,9 +16,7 @@ if TYPE_CHECKING:
 Target = Annotated[Path, Parameter(help="A stored defense, or a .safetensors file of weights for --arch.")]
 Data = Annotated[Path, Parameter(help="A folder of IDX files, or an .npz file. Its test split is used.")]
 Arch = Annotated[str | None, Parameter(help="The architecture of a TARGET that is a file of weights.")]
-MemberName = Annotated[
-    str | None, Parameter(name="--member", help="Aim at one member alone, or at `undefended`.")
-]
+MemberName = Annotated[str | None, Parameter(name="--member", help="Aim at one member alone, or at `undefended`.")]
 
 
 def open_target(

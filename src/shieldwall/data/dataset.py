@@ -25,27 +25,35 @@ class Dataset:
     """uint8, or float32 in [0, 1]. Images are N x C x H x W."""
     labels: Tensor
     classes: tuple[str, ...]
+    positions: Tensor
+    """Where each sample stands in the data as it came."""
     undivided: bool = False
-    """Whether this is all of a file that has no training and test splits."""
+    """Whether this is from a file that has no training and test splits."""
 
     @classmethod
     def of(cls, samples: ArrayLike, labels: ArrayLike, classes: Sequence[str] | None = None) -> Self:
         """Images may be N x H x W, or have their channels last. Labels are indices, one-hot rows or names."""
-        x = as_tensor(samples, "images").detach().cpu()
-        if x.ndim < 2 or x.numel() == 0:
-            raise InputError(f"Expected a batch with at least one image; got shape {tuple(x.shape)}.")
+        x = as_tensor(samples, "images")
         if x.ndim == 3:
             x = x[:, None]
-        elif x.ndim == 4 and x.shape[3] in (1, 3) and x.shape[1] not in (1, 3):
+        elif x.ndim == 4 and x.shape[3] <= 4 and x.shape[1] not in (1, 3):
             x = x.permute(0, 3, 1, 2)
+        return cls.as_given(x, labels, classes)
+
+    @classmethod
+    def as_given(cls, x: Tensor, labels: ArrayLike, classes: Sequence[str] | None = None) -> Self:
+        """As `of`, for samples that have their final shape."""
+        if x.ndim < 2 or x.numel() == 0:
+            raise InputError(f"There are no samples in shape {tuple(x.shape)}. Give a batch with at least one image.")
         y, names = _indexed(labels, len(x), classes)
-        return cls((x if x.dtype == torch.uint8 else as_inputs(x)).contiguous(), y, names)
+        x = x.detach().cpu()
+        return cls((x if x.dtype == torch.uint8 else as_inputs(x)).contiguous(), y, names, torch.arange(len(x)))
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, rows: slice | Tensor) -> Self:
-        return replace(self, samples=self.samples[rows], labels=self.labels[rows])
+        return replace(self, samples=self.samples[rows], labels=self.labels[rows], positions=self.positions[rows])
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -53,10 +61,15 @@ class Dataset:
 
     @cached_property
     def fingerprint(self) -> str:
-        digest = hashlib.sha256(repr((self.samples.shape, self.classes)).encode())
-        for tensor in (self.samples, self.labels):
-            digest.update(tensor.contiguous().numpy().data)
+        """Recognizes these samples again, as bytes or as floats, and under any labels."""
+        digest = hashlib.sha256(repr(tuple(self.samples.shape)).encode())
+        for batch in self.inputs():
+            digest.update((batch * 65535).round_().to(torch.uint16).contiguous().numpy().data)
         return digest.hexdigest()
+
+    @property
+    def labels_fingerprint(self) -> str:
+        return hashlib.sha256(repr((self.classes, self.labels.tolist())).encode()).hexdigest()
 
     def inputs(self, device: torch.device | None = None) -> Iterator[Tensor]:
         """The samples as float batches of a bounded size."""
@@ -64,8 +77,7 @@ class Dataset:
 
     def split(self, share: float, seed: int) -> tuple[Self, Self]:
         """The rest, and a random `share`."""
-        order = torch.randperm(len(self), generator=generator(seed, "split"))
-        count = round(share * len(self))
+        order, count = self._order(seed), round(share * len(self))
         return self[order[count:].sort().values], self[order[:count].sort().values]
 
     def held_out(self) -> tuple[Self, Self]:
@@ -74,24 +86,27 @@ class Dataset:
 
     def limited(self, limit: int | None) -> Self:
         """At most `limit` samples. They are a fixed random choice, because files are often sorted by class."""
-        return self.beyond(limit)[1]
-
-    def beyond(self, limit: int | None) -> tuple[Self, Self]:
-        """What `limited` leaves out, and what it keeps."""
         if limit is not None and limit < 1:
             raise InputError(f"The limit must be at least 1, not {limit}.")
-        if limit is None or limit >= len(self):
-            return self[:0], self
-        return self.split(limit / len(self), seed=-2)
+        return self if limit is None or limit >= len(self) else self[self._order(-2)[:limit].sort().values]
+
+    def spare(self, limit: int | None, count: int) -> Self:
+        """Up to `count` of the samples that `limited` leaves out."""
+        return self[self._order(-2)[limit or len(self) :][:count]]
+
+    def _order(self, seed: int) -> Tensor:
+        return torch.randperm(len(self), generator=generator(seed, "split"))
 
     def numbered_as(self, classes: Sequence[str]) -> Self:
         """With labels that index `classes`. Labels that came as numbers stay as they are."""
+        if self.classes == tuple(classes):
+            return self
         if self.classes == _numerals(len(self.classes)):
             labels = self.labels
             unknown = [str(label) for label in labels[labels >= len(classes)].unique().tolist()]
         else:
-            positions = {name: index for index, name in enumerate(classes)}
-            labels = torch.tensor([positions.get(name, -1) for name in self.classes])[self.labels]
+            indices = _indices(classes)
+            labels = torch.tensor([indices.get(name, -1) for name in self.classes])[self.labels]
             unknown = [self.classes[label] for label in self.labels[labels < 0].unique().tolist()]
         if unknown:
             raise InputError(f"The data has classes that the defense lacks: {', '.join(unknown[:10])}.")
@@ -111,14 +126,9 @@ def _indexed(labels: ArrayLike, count: int, classes: Sequence[str] | None) -> tu
         names = names or tuple(found.tolist())
         if unknown := sorted(set(found.tolist()) - set(names)):
             raise InputError(f"These labels are not among the class names: {', '.join(unknown[:10])}.")
-        positions = {name: index for index, name in enumerate(names)}
-        values = np.array([positions[name] for name in found])[values]
-    elif (
-        values.ndim == 2
-        and values.shape[1] > 1
-        and ((values == 1).sum(1) == 1).all()
-        and values.sum() == count
-    ):
+        indices = _indices(names)
+        values = np.array([indices[name] for name in found])[values]
+    elif values.ndim == 2 and values.shape[1] > 1 and ((values == 1).sum(1) == 1).all() and values.sum() == count:
         names = names or _numerals(values.shape[1])
         values = values.argmax(1)
     y = as_labels(values, count)
@@ -127,6 +137,13 @@ def _indexed(labels: ArrayLike, count: int, classes: Sequence[str] | None) -> tu
         limit = f"{len(names)} class names" if names else f"a limit of {MAX_CLASSES:,} classes"
         raise InputError(f"Label {highest} is too large for {limit}. Number the classes from 0.")
     return y, names or _numerals(highest + 1)
+
+
+def _indices(names: Sequence[str]) -> dict[str, int]:
+    indices = {name: index for index, name in enumerate(names)}
+    if repeated := [name for index, name in enumerate(names) if indices[name] != index]:
+        raise InputError(f"Two classes are named {repeated[0]!r}, so labels cannot be matched by name. Use indices.")
+    return indices
 
 
 def _numerals(count: int) -> tuple[str, ...]:

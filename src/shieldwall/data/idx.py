@@ -34,9 +34,7 @@ def _find(folder: Path, split: str, part: str) -> Path:
         raise InputError(f"{folder} has no {split} {part}. Expected a file such as {example}[.gz].")
     # The same file may be there twice, packed and unpacked.
     homes = [path.parent.parent if pattern.fullmatch(path.parent.name) else path.parent for path in found]
-    kinds = {
-        (home, re.sub(r"\W|gz$", "", path.name.lower())) for home, path in zip(homes, found, strict=True)
-    }
+    kinds = {(home, re.sub(r"\W|gz$", "", path.name.lower())) for home, path in zip(homes, found, strict=True)}
     if len(kinds) > 1:
         names = ", ".join(str(path.relative_to(folder)) for path in found)
         raise InputError(f"{folder} has several sets of {split} {part}: {names}. Name a folder with one.")

@@ -27,17 +27,13 @@ def find_images(paths: Iterable[Path]) -> list[Path]:
     return files
 
 
-def read_image(
-    path: str | Path, shape: Sequence[int] | None = None, longest_side: int | None = None
-) -> Tensor:
+def read_image(path: str | Path, shape: Sequence[int] | None = None, longest_side: int | None = None) -> Tensor:
     """C x H x W bytes: upright, on black where transparent, and stretched to `shape` if one is given."""
     if shape is not None and (len(shape) != 3 or shape[0] not in (1, 3)):
         raise InputError(f"An image file cannot give a sample of shape {tuple(shape)}.")
     image = _decode(Path(path))
     if shape is not None:
-        image = image.convert("L" if shape[0] == 1 else "RGB").resize(
-            (shape[2], shape[1]), Image.Resampling.BICUBIC
-        )
+        image = image.convert("L" if shape[0] == 1 else "RGB").resize((shape[2], shape[1]), Image.Resampling.BICUBIC)
     if longest_side is not None:
         image.thumbnail((longest_side, longest_side))
     return torch.from_numpy(np.atleast_3d(np.array(image))).permute(2, 0, 1)
@@ -62,9 +58,7 @@ def _decode(path: Path) -> Image.Image:
         # Pillow would clip these to 255 instead of scaling them.
         values = np.asarray(image) / (1 if image.mode == "F" else 65535)
         if not 0 <= values.min() <= values.max() <= 1:
-            raise InputError(
-                f"{path} has values outside 16 bits, or floats outside [0, 1]. Save it as a PNG."
-            )
+            raise InputError(f"{path} has values outside 16 bits, or floats outside [0, 1]. Save it as a PNG.")
         return Image.fromarray(np.rint(255 * values).astype(np.uint8))
     mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
     if image.has_transparency_data:

@@ -19,9 +19,7 @@ def read_inputs(paths: Iterable[Path], shape: Sequence[int]) -> tuple[list[str],
         if path.suffix.lower() == ".npz":
             samples = read_npz(path, "test", labeled=False).samples
             if samples.shape[1:] != tuple(shape):
-                raise InputError(
-                    f"{path} has samples of shape {tuple(samples.shape[1:])}, not {tuple(shape)}."
-                )
+                raise InputError(f"{path} has samples of shape {tuple(samples.shape[1:])}, not {tuple(shape)}.")
             names += [f"{path}[{index}]" for index in range(len(samples))]
             parts.append(samples)
         else:

@@ -47,7 +47,5 @@ def squeezing(member: Member, x: Tensor, seed: int) -> Tensor:
     """How far one model's probabilities move when its input is simplified (Xu, Evans and Qi 2018)."""
     squeezers = [get("posterize", levels=2 if x.shape[1] == 1 else 32)]
     squeezers += [get("filter_median", size=2)] if x.ndim == 4 else []
-    plain, *squeezed = (
-        member(each, seed).softmax(1) for each in (x, *(each.run(x, seed) for each in squeezers))
-    )
+    plain, *squeezed = (member(each, seed).softmax(1) for each in (x, *(each.run(x, seed) for each in squeezers)))
     return (torch.stack(squeezed) - plain).abs().sum(2).amax(0) / 2

@@ -95,9 +95,7 @@ class Defense(nn.Module):
     def predict(self, x: ArrayLike, strategy: str | None = None, seed: int | None = None) -> Tensor:
         """Class indices, or -1 where smoothing abstains. Noise is fresh on each call, unless `seed` is given."""
         members, rule = self.members, self._rule(strategy)
-        return self._in_batches(
-            x, seed, lambda part, key: polling.decide(members, part, rule, key), rule.draws
-        )
+        return self._in_batches(x, seed, lambda part, key: polling.decide(members, part, rule, key), rule.draws)
 
     @torch.no_grad()
     def vote(self, x: ArrayLike, strategy: str | None = None, seed: int | None = None) -> Vote:
@@ -114,9 +112,7 @@ class Defense(nn.Module):
 
     def member_logits(self, x: ArrayLike, seed: int | None = None) -> Tensor:
         """Samples x members x classes, differentiable through every transformation."""
-        return self._in_batches(
-            x, seed, lambda part, key: polling.poll_all(self.members, part, key).transpose(0, 1)
-        )
+        return self._in_batches(x, seed, lambda part, key: polling.poll_all(self.members, part, key).transpose(0, 1))
 
     def forward(self, x: ArrayLike, seed: int | None = None) -> Tensor:
         """Logit-like scores whose argmax is `predict`'s answer, with a gradient that passes through votes."""
@@ -142,9 +138,7 @@ class Defense(nn.Module):
         if draws < 1 or not 0 < alpha < 1:
             raise InputError(f"draws must be positive and alpha between 0 and 1, not {draws} and {alpha}.")
         member = self.members[0]
-        table = self._in_batches(
-            x, seed, lambda part, key: smoothing.certify(member, part, sigma, draws, alpha, key)
-        )
+        table = self._in_batches(x, seed, lambda part, key: smoothing.certify(member, part, sigma, draws, alpha, key))
         return smoothing.Certificate(table[:, 0].long(), table[:, 1])
 
     @torch.no_grad()
@@ -163,12 +157,8 @@ class Defense(nn.Module):
     def suspicion(self, x: ArrayLike, seed: int | None = None, kind: DetectorKind | None = None) -> Tensor:
         """The detector's differentiable score, from 0 to 1."""
         if (kind or self._detector().kind) == "squeezing":
-            return self._in_batches(
-                x, seed, lambda part, key: squeezing(self.undefended or self.members[0], part, key)
-            )
-        return self._in_batches(
-            x, seed, lambda part, key: disagreement(polling.poll_all(self.members, part, key))
-        )
+            return self._in_batches(x, seed, lambda part, key: squeezing(self.undefended or self.members[0], part, key))
+        return self._in_batches(x, seed, lambda part, key: disagreement(polling.poll_all(self.members, part, key)))
 
     @torch.no_grad()
     def flag(self, x: ArrayLike, seed: int | None = None) -> Tensor:
@@ -228,9 +218,7 @@ class Defense(nn.Module):
 
     def _detector(self) -> Detector:
         if self.detector is None:
-            raise InputError(
-                "This defense has no detector. Build it with enough validation data, or call calibrate."
-            )
+            raise InputError("This defense has no detector. Build it with enough validation data, or call calibrate.")
         return self.detector
 
     def _set_members(self, members: list[Member]) -> None:
@@ -262,11 +250,7 @@ class Defense(nn.Module):
             raise InputError(f"The member {member.name!r} must {expected}, but gives shape {tuple(shape)}.")
 
     def _in_batches(
-        self,
-        values: ArrayLike,
-        seed: int | None,
-        function: Callable[..., Tensor],
-        draws: int = 1,
+        self, values: ArrayLike, seed: int | None, function: Callable[..., Tensor], draws: int = 1
     ) -> Tensor:
         """`function(batch, key=seed)` over checked inputs, in batches that leave room for `draws` copies."""
         x, device = self.shaped(values), self.device
@@ -274,8 +258,8 @@ class Defense(nn.Module):
             return function(self._example(device)[:1], key=0)[:0].to(x.device)
         size = len(self._members)
         recompute = wants_gradient(x) and x.numel() * size * draws > GRADIENT_VALUES
-        parts = []
-        for rows in batches(x, BATCH_VALUES // draws, extra=size * len(self.classes) // 8):
+        parts, values_in_batch = [], BATCH_VALUES * (1 if device.type == "cpu" else 16)
+        for rows in batches(x, values_in_batch // draws, extra=size * len(self.classes) // 8):
             part = as_inputs(x[rows].to(device)).contiguous()
             run = partial(function, key=derive_seed(seed, rows.start))
             parts.append(with_surrogate(part, run, run) if recompute else run(part))
@@ -303,8 +287,6 @@ def load(folder: str | Path, device: str | torch.device | None = None) -> Defens
     manifest = source.read_manifest()
     members = [source.read_member(entry) for entry in manifest.members]
     undefended = source.read_member(manifest.undefended) if manifest.undefended else None
-    defense = Defense(
-        members, manifest.input_shape, manifest.classes, manifest.strategy, undefended, manifest.settings
-    )
+    defense = Defense(members, manifest.input_shape, manifest.classes, manifest.strategy, undefended, manifest.settings)
     defense.detector = manifest.detector
     return defense.to(chosen)

@@ -8,11 +8,11 @@ from torch import Tensor
 
 from shieldwall.defense.member import Member
 from shieldwall.randomness import derive_seed
+from shieldwall.tensors import batches
 from shieldwall.transforms.noise import gaussian_noise
 
 ABSTAIN = -1
 SELECTION_DRAWS = 100
-BATCH_VALUES = 2**19
 
 
 class Certificate(NamedTuple):
@@ -43,9 +43,10 @@ def certify(member: Member, x: Tensor, sigma: float, draws: int, alpha: float, s
     from scipy.special import betaincinv, ndtri
 
     def answers(sample: Tensor, count: int, key: tuple[object, ...]) -> Tensor:
-        parts = torch.arange(count).split(max(1, BATCH_VALUES // sample.numel()))
-        copies = (sample.expand(len(part), *sample.shape) for part in parts)
-        return torch.cat([member.predict(each, derive_seed(seed, *key, i)) for i, each in enumerate(copies)])
+        copies = sample.expand(count, *sample.shape)
+        return torch.cat(
+            [member.predict(copies[rows], derive_seed(seed, *key, rows.start)) for rows in batches(copies)]
+        )
 
     rows = []
     for index, sample in enumerate(x):

@@ -12,14 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
-from shieldwall.defense.manifest import (
-    FORMAT_VERSION,
-    WEIGHTS_NAME,
-    Manifest,
-    MemberEntry,
-    StepEntry,
-    Unfinished,
-)
+from shieldwall.defense.manifest import FORMAT_VERSION, WEIGHTS_NAME, Manifest, MemberEntry, StepEntry, Unfinished
 from shieldwall.defense.member import Member
 from shieldwall.errors import InputError
 from shieldwall.files import locked, write_atomically
@@ -43,9 +36,7 @@ class Folder:
     def read_manifest(self) -> Manifest:
         if not self._manifest.is_file():
             if self._unfinished.is_file():
-                raise InputError(
-                    f"The build of {self.path} is unfinished. Run the same build again to resume."
-                )
+                raise InputError(f"The build of {self.path} is unfinished. Run the same build again to resume.")
             raise InputError(f"{self.path} is not a stored defense: it has no {self._manifest.name}.")
         content = _read_json(self._manifest)
         version = content.get("format_version")
@@ -90,9 +81,7 @@ class Folder:
             write_atomically(self.path / name, content)
         return MemberEntry(
             name=member.name,
-            transform=[
-                StepEntry(name=step.name, parameters=step.parameters) for step in member.transform.steps
-            ],
+            transform=[StepEntry(name=step.name, parameters=step.parameters) for step in member.transform.steps],
             model=member.blueprint,
             weights=name,
             sha256=digest,

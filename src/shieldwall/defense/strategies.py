@@ -83,9 +83,7 @@ def _votes(logits: Tensor, size: int) -> Tensor:
 def _top_two_votes(logits: Tensor, size: int) -> Tensor:
     first = logits.argmax(2, keepdim=True)
     second = logits.scatter(2, first, -math.inf).argmax(2, keepdim=True)
-    return (_votes(logits, size) / (size + 1)).scatter_add_(
-        2, torch.cat([first, second], 2), torch.ones_like(logits)
-    )
+    return (_votes(logits, size) / (size + 1)).scatter_add_(2, torch.cat([first, second], 2), torch.ones_like(logits))
 
 
 def _vote_reach(size: int) -> float:
@@ -109,19 +107,11 @@ STRATEGIES.add(
 STRATEGIES.add("avep", Strategy("The highest mean probability.", _probabilities, lambda _: 1.0))
 STRATEGIES.add(
     "avel",
-    Strategy(
-        "The highest mean logit.",
-        lambda logits, _: logits,
-        smooth=lambda logits: logits.mean(0),
-        positive=False,
-    ),
+    Strategy("The highest mean logit.", lambda logits, _: logits, smooth=lambda logits: logits.mean(0), positive=False),
 )
 STRATEGIES.add(
     "rs",
     Strategy(
-        "Randomized smoothing: votes over 100 draws of noise, and abstains if close.",
-        _votes,
-        draws=100,
-        alpha=0.001,
+        "Randomized smoothing: votes over 100 draws of noise, and abstains if close.", _votes, draws=100, alpha=0.001
     ),
 )

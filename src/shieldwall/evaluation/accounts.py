@@ -5,6 +5,7 @@ from itertools import groupby
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from shieldwall.attacks.norms import length
 from shieldwall.evaluation.trial import Attempt, Trial, dissimilarity
@@ -34,6 +35,7 @@ KNOWLEDGE = {
 def shares_by_threat(trial: Trial) -> dict[str, Share]:
     correct = {name: trial.by_threat.get(name, trial.clean) for name in trial.settings.threats}
     if "adaptive" in correct:
+        # It knows what the weaker attackers found.
         correct["adaptive"] = trial.correct
     return {name: wilson(each.mean().item(), len(each)) for name, each in correct.items()}
 
@@ -49,9 +51,9 @@ def attacks_table(trial: Trial) -> Table:
     return Table("attacks", ATTACK_COLUMNS, [row(*key, list(parts)) for key, parts in groups])
 
 
-def outcomes_table(trial: Trial) -> Table:
+def outcomes_table(trial: Trial, positions: Tensor) -> Table:
     columns = {
-        "sample": trial.rows.tolist(),
+        "sample": positions.tolist(),
         "class": [trial.target.classes[label] for label in trial.y.tolist()],
         "right when clean": trial.clean.tolist(),
         "right under attack": trial.correct.tolist(),
@@ -81,13 +83,7 @@ def curve_section(trial: Trial, curves: Mapping[str, Mapping[float, float]]) -> 
 
 
 def threats_section(shares: Mapping[str, Share]) -> Section:
-    columns = {
-        "threat model": "",
-        "the attacker has": "",
-        "accuracy": PERCENT,
-        "low": PERCENT,
-        "high": PERCENT,
-    }
+    columns = {"threat model": "", "the attacker has": "", "accuracy": PERCENT, "low": PERCENT, "high": PERCENT}
     rows = [[name, KNOWLEDGE[name], *share] for name, share in shares.items()]
     text = "Each sample's worst result under one threat model's attacks, with the 95% interval."
     return Section("Accuracy by what the attacker knows", text, [Table("threats", columns, rows)])

@@ -35,8 +35,6 @@ def attack_adaptively(trial: Trial) -> Victim:
     attacker.search_blindly()
     if not checks.white_box_is_stronger(trial, trial.attempts[first_blind:]) or misleading:
         attacker.do_without_gradients()
-    # What it inherited from weaker attackers is known to it too.
-    trial.by_threat[THREAT] = trial.correct.clone()
     return attacker.victim
 
 
@@ -56,24 +54,18 @@ class _Attacker:
             victim = replace(self.victim, loss=_mean_logit_margin(self.trial.target.transparent[0]))
             self.on_all("PGD on mean logits", PGD(steps=self.steps(40), momentum=0.9, **self.budget), victim)
         elif self.victim.random:
-            self.on_all(
-                "PGD with momentum", PGD(steps=self.steps(100), momentum=0.9, loss="margin", **self.budget)
-            )
+            self.on_all("PGD with momentum", PGD(steps=self.steps(100), momentum=0.9, loss="margin", **self.budget))
         targeted = APGD(loss="dlr", rivals=self.rivals, steps=self.steps(15), **self.budget)
         self.on_all("targeted APGD, short", targeted)
         if self.trial.settings.norm == "linf":
             self.on_all("corner flips, short", Corners(steps=self.steps(40), **self.budget))
-            self.closest_first(
-                "corner flips", Corners(steps=self.steps(60), rivals=self.rivals, **self.budget)
-            )
+            self.closest_first("corner flips", Corners(steps=self.steps(60), rivals=self.rivals, **self.budget))
         self.closest_first("targeted APGD", targeted.model_copy(update={"steps": self.steps(100)}))
         self.closest_first("APGD, restarts", APGD(steps=self.steps(100), restarts=3, **self.budget))
 
     def finish_climbing(self) -> None:
         rows = checks.unconverged(self.trial)
-        longer = self.attempt(
-            "APGD, long", APGD(steps=self.steps(400), **self.budget), rows, start=self.trial.points
-        )
+        longer = self.attempt("APGD, long", APGD(steps=self.steps(400), **self.budget), rows, start=self.trial.points)
         checks.report_convergence(self.trial, longer)
 
     def search_blindly(self) -> None:

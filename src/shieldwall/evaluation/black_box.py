@@ -30,12 +30,10 @@ def _transfer(trial: Trial, targets: dict[str, Target], spare: Tensor | None) ->
         if target is trial.target:
             trial.enter(THREAT, "transfer from a substitute", made, trial.rows)
         imitation = Target(substitute, trial.x).correctness(trial.x, trial.y, trial.seed()).mean().item()
-        rows.append(
-            [name, imitation, 1 - target.correctness(made["points"], trial.y, trial.seed()).mean().item()]
-        )
+        rows.append([name, imitation, 1 - target.correctness(made["points"], trial.y, trial.seed()).mean().item()])
     text = (
-        f"The attacker trained a substitute on {settings.labels:,} labels that it asked for, and attacked that with "
-        "PGD. The transfer rate is the share of those examples that the real model gets wrong."
+        f"The attacker trained a substitute on up to {settings.labels:,} labels that it asked for, and attacked "
+        "that with PGD. The transfer rate is the share of those examples that the real model gets wrong."
     )
     columns = {"model": "", "substitute's accuracy": PERCENT, "transfer rate": PERCENT}
     return Section("Black-box: transfer", text, [Table("transfer", columns, rows)])
@@ -65,20 +63,13 @@ def _hop_skip_jump(trial: Trial, targets: dict[str, Target]) -> Section:
         found = [each[:, index] for each in distances.values()]
         reached = sum(found).isfinite()  # type: ignore[union-attr]
         means = [each[reached].mean().item() if reached.any() else None for each in found]
-        ratio = (
-            [means[0] / means[1] - 1 if means[0] is not None and means[1] else None] if len(means) > 1 else []
-        )
+        ratio = [means[0] / means[1] - 1 if means[0] is not None and means[1] else None] if len(means) > 1 else []
         table.append([queries, int(reached.sum()), *means, *ratio])
     columns = {"queries": ",", "samples fooled": "d"} | {f"distance, {name}": ".3f" for name in targets}
     columns |= {"distance drop ratio": ".2f"} if len(targets) > 1 else {}
     lines = {name: [row[2 + index] for row in table] for index, name in enumerate(targets)}
     chart = Chart(
-        "hopskipjump",
-        "queries",
-        f"mean {settings.norm.capitalize()} distance",
-        milestones,
-        lines,
-        percent=False,
+        "hopskipjump", "queries", f"mean {settings.norm.capitalize()} distance", milestones, lines, percent=False
     )
     text = (
         f"How close to {len(rows)} inputs an attacker gets by asking for labels alone. The distance drop ratio is "

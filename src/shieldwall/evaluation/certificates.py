@@ -21,8 +21,4 @@ def certified_accuracy(trial: Trial) -> list[Section]:
         f"With confidence {1 - ALPHA:.1%}, from {DRAWS:,} draws a sample, no change within these L2 radii alters the "
         f"smoothed model's right answer. The budget needs a radius of {eps:.3g}."
     )
-    return [
-        Section(
-            "Certified accuracy", text, [Table("certified", {"L2 radius": ".3g", "accuracy": PERCENT}, rows)]
-        )
-    ]
+    return [Section("Certified accuracy", text, [Table("certified", {"L2 radius": ".3g", "accuracy": PERCENT}, rows)])]

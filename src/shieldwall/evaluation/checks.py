@@ -41,9 +41,7 @@ def steadied(trial: Trial, victim: Victim) -> Victim:
     signal = max((first * second).sum().item() / len(first), 1e-3)
     draws = min(MAX_DRAWS, max(1, round(2 * (1 - signal) / signal)))
     averaged = f"gradients were averaged over {draws} draws" if draws > 1 else "each step took a fresh draw"
-    finding = (
-        f"The model is random, so {averaged}, and each point was judged by its chance of a right answer."
-    )
+    finding = f"The model is random, so {averaged}, and each point was judged by its chance of a right answer."
     trial.checks.append(Check("random outputs", True, finding))
     return victim.averaged(draws)
 
@@ -77,9 +75,7 @@ def gradients_work(trial: Trial, victim: Victim) -> bool:
         trial.checks.append(Check("NaN gradients", not nan.any(), nan_finding if nan.any() else "None."))
     stuck = int((zero & (trial.correct > 0)).sum())
     zero_finding = f"The gradient was zero for {stuck} survivors. {WITHOUT_GRADIENTS}"
-    trial.checks.append(
-        Check("zero gradients", not stuck, zero_finding if stuck else "None among the survivors.")
-    )
+    trial.checks.append(Check("zero gradients", not stuck, zero_finding if stuck else "None among the survivors."))
     return _unbounded_attack_succeeds(trial, victim) and not stuck
 
 
@@ -87,9 +83,7 @@ def white_box_is_stronger(trial: Trial, blind: Sequence[Attempt]) -> bool:
     gained = sum(attempt.gained for attempt in blind)
     passed = gained <= max(1, TOLERATED_SHARE * len(trial.x))
     finding = f"Transfer and Square broke {gained:.0f} samples that had withstood the gradient attacks."
-    trial.checks.append(
-        Check("black-box against white-box", passed, finding + f" {WITHOUT_GRADIENTS}" * (not passed))
-    )
+    trial.checks.append(Check("black-box against white-box", passed, finding + f" {WITHOUT_GRADIENTS}" * (not passed)))
     return passed
 
 
@@ -106,15 +100,12 @@ def _unbounded_attack_succeeds(trial: Trial, victim: Victim) -> bool:
     rows = trial.survivors()[-PROBES:]
     left = 0
     if len(rows):
-        unbounded = APGD(eps=1, steps=40, restarts=1 if victim.random else 2, stop_early=True)
-        made = trial.craft("unbounded budget", trial.using(unbounded, victim), rows)
+        # From the input itself: at this budget a random start would succeed with no gradient at all.
+        unbounded = APGD(eps=1, steps=40, stop_early=True)
+        made = trial.craft("unbounded budget", trial.using(unbounded, victim, start=trial.x), rows)
         left = int((trial.judge(made["points"], trial.y[rows]) > 0.5).sum())
-    failure = (
-        f"Even with no limit, gradient attacks left {left} of {len(rows)} samples right. {WITHOUT_GRADIENTS}"
-    )
-    success = (
-        "With no limit, the sturdiest survivors all fell." if len(rows) else "No sample survived to need it."
-    )
+    failure = f"Even with no limit, gradient attacks left {left} of {len(rows)} samples right. {WITHOUT_GRADIENTS}"
+    success = "With no limit, the sturdiest survivors all fell." if len(rows) else "No sample survived to need it."
     trial.checks.append(Check("unbounded budget", not left, failure if left else success))
     return not left
 

@@ -21,9 +21,7 @@ def accuracy_curve(trial: Trial, victim: Victim) -> dict[float, float]:
     return dict(sorted(curve.items()))
 
 
-def _attack_between(
-    trial: Trial, victim: Victim, eps: float, points: Tensor, floor: Tensor, ceiling: Tensor
-) -> Tensor:
+def _attack_between(trial: Trial, victim: Victim, eps: float, points: Tensor, floor: Tensor, ceiling: Tensor) -> Tensor:
     """Each sample's chance of a right answer, given bounds on it. Starts from `points`, and updates them."""
     settings, correct = trial.settings, ceiling.clone()
     onward = APGD(eps=eps, norm=settings.norm, steps=settings.scaled(10), stop_early=True)

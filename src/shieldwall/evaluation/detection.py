@@ -35,33 +35,27 @@ def attack_detector(trial: Trial, victim: Victim | None) -> list[Section]:
     if not (defense and defense.detector):
         return []
     sets = {"none (flags are false alarms)": (trial.x, trial.clean)}
-    if defense.undefended:
+    knowing = [threat for threat in trial.settings.threats if threat in ("zero-knowledge", "adaptive")]
+    if defense.undefended and knowing:
         unaware = trial.using(PGD(eps=trial.settings.eps, norm=trial.settings.norm), defense.undefended)
-        points = trial.craft("detector", unaware, trial.rows)["points"]
-        sets["PGD on the undefended model"] = points, trial.judge(points, trial.y)
+        made = trial.craft(name := "PGD on the undefended model", unaware, trial.rows)
+        sets[name] = made["points"], trial.enter(knowing[0], name, made, trial.rows).measures["correct"]
     sets["the strongest that ignores the detector"] = trial.points.clone(), trial.correct.clone()
     if victim:
         sets["the strongest that evades the detector"] = _evade(trial, defense, victim, list(sets.values()))
-    rows = [
-        [name, correct.mean().item(), *detection_rates(trial, x, correct)]
-        for name, (x, correct) in sets.items()
-    ]
+    rows = [[name, correct.mean().item(), *detection_rates(trial, x, correct)] for name, (x, correct) in sets.items()]
     text = (
         f"The detector ({defense.detector.kind}) was set to flag {defense.detector.false_alarm:.1%} of clean "
         "validation samples. Only this table counts a flag as a success."
     )
     return [
         Section(
-            "The detector",
-            text,
-            [Table("detector", {"attack": "", "accuracy": PERCENT} | DETECTION_COLUMNS, rows)],
+            "The detector", text, [Table("detector", {"attack": "", "accuracy": PERCENT} | DETECTION_COLUMNS, rows)]
         )
     ]
 
 
-def _evade(
-    trial: Trial, defense: Defense, victim: Victim, known: list[tuple[Tensor, Tensor]]
-) -> tuple[Tensor, Tensor]:
+def _evade(trial: Trial, defense: Defense, victim: Victim, known: list[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
     """For each sample, the point that is likeliest to be both wrong and unflagged, and its chance of being right."""
     points, correct, caught = trial.points.clone(), trial.correct.clone(), torch.full_like(trial.correct, 2)
 
@@ -88,11 +82,7 @@ def _evade(
             craft = trial.using(attack, replace(victim, loss=loss), start=latest)
             made = trial.craft("evading the detector", craft, rows)
             latest[rows] = made["points"]
-            keep(
-                rows,
-                made["points"],
-                trial.enter("adaptive", "evading the detector", made, rows).measures["correct"],
-            )
+            keep(rows, made["points"], trial.enter("adaptive", "evading the detector", made, rows).measures["correct"])
     return points, correct
 
 
@@ -100,9 +90,7 @@ def _unanimity(defense: Defense, x: Tensor, y: Tensor) -> Tensor:
     """Rises as every member grows sure of one wrong class. The least convinced member gets most of the gradient."""
     logits = defense.member_logits(x)
     rival = without(logits.detach().softmax(2).mean(1), y).argmax(1)
-    doubt = cross_entropy(logits.flatten(0, 1), rival.repeat_interleave(logits.shape[1])).view(
-        logits.shape[:2]
-    )
+    doubt = cross_entropy(logits.flatten(0, 1), rival.repeat_interleave(logits.shape[1])).view(logits.shape[:2])
     return -softplus(doubt).sum(1).add(1e-9).log()
 
 

@@ -15,9 +15,7 @@ MAX_DEGREES, MAX_SHIFT, NOISE = 20, 0.25, 0.1
 def eot_victim(known: Defense, draws: int) -> Victim:
     def loss(x: Tensor, y: Tensor) -> Tensor:
         logits = known.member_logits(jitter(x))
-        return F.cross_entropy(
-            logits.transpose(1, 2), y[:, None].expand(logits.shape[:2]), reduction="none"
-        ).mean(1)
+        return F.cross_entropy(logits.transpose(1, 2), y[:, None].expand(logits.shape[:2]), reduction="none").mean(1)
 
     return Victim(known, known.predict, loss=loss).averaged(draws)
 
@@ -31,14 +29,7 @@ def jitter(x: Tensor) -> Tensor:
     angle = angle * rotated * math.radians(MAX_DEGREES)
     # The grid spans 2 in each direction, whatever the image's shape.
     aspect, reach = x.shape[2] / x.shape[3], 2 * MAX_SHIFT * shifted
-    entries = [
-        angle.cos(),
-        -angle.sin() * aspect,
-        right * reach,
-        angle.sin() / aspect,
-        angle.cos(),
-        down * reach,
-    ]
+    entries = [angle.cos(), -angle.sin() * aspect, right * reach, angle.sin() / aspect, angle.cos(), down * reach]
     grid = F.affine_grid(torch.stack(entries, 1).view(-1, 2, 3), list(x.shape), align_corners=False)
     moved = F.grid_sample(x, grid, align_corners=False)
     return (moved + NOISE * noisy.view(-1, 1, 1, 1) * torch.randn_like(x)).clamp(0, 1)

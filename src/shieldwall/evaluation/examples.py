@@ -28,18 +28,16 @@ def parse_attack(text: str, **defaults: Any) -> Attack:
     """The attack written like `pgd(steps=100)`. It takes those `defaults` that it has a setting for."""
     name, given = parse_call(text)
     kind = ATTACKS[name.lower()]
+    if "eps" in kind.model_fields and kind.model_fields["eps"].is_required() and "eps" not in defaults | given:
+        raise InputError(f"{name} needs a budget, such as --eps 0.3 or --eps 8/255.")
     return kind(**{key: value for key, value in defaults.items() if key in kind.model_fields} | given)
 
 
-def save_examples(
-    model: Model, data: Dataset, attack: Attack, folder: Path, aim: int | None = None
-) -> dict[str, Any]:
+def save_examples(model: Model, data: Dataset, attack: Attack, folder: Path, aim: int | None = None) -> dict[str, Any]:
     """Attack, and write 8-bit images, an archive, a table and a contact sheet. Returns the summary."""
     x, y = as_inputs(data.samples), data.labels
     if x.ndim != 4 or x.shape[1] not in (1, 3):
-        raise InputError(
-            f"Only gray or color images can be saved as examples, not shape {tuple(x.shape[1:])}."
-        )
+        raise InputError(f"Only gray or color images can be saved as examples, not shape {tuple(x.shape[1:])}.")
     target = Target(model, x)
     goal = y if aim is None else torch.full_like(y, aim)
     with Progress(attack.name, len(x)) as progress:
@@ -60,7 +58,7 @@ def save_examples(
         [label_name(target.classes, label) for label in labels.tolist()]
         for labels in (y, target.labels(x, seed), target.labels(saved, seed))
     )
-    files = [f"images/{index:05}.png" for index in range(len(x))]
+    files = [f"images/{position:05}.png" for position in data.positions.tolist()]
     headings = dict.fromkeys(["file", "class", "clean answer", "answer", "success", "distance"], "")
     rows = list(zip(files, truths, before, after, success.tolist(), distances.tolist(), strict=True))
     tiles = [

@@ -40,9 +40,7 @@ def greedy_attack(
         moved = points[rows]
         for position in picked.unique().tolist():
             own, member = picked == position, known.members[position]
-            moved[own] = step.run(
-                Victim(member, random=member.is_random), moved[own], y[rows[own]]
-            ).adversarial
+            moved[own] = step.run(Victim(member, random=member.is_random), moved[own], y[rows[own]]).adversarial
         rounds[rows] += 1
         within = dissimilarity(moved, x[rows]) <= max_dissimilarity
         going[rows], rows = within, rows[within]

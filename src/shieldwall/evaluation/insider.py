@@ -43,35 +43,23 @@ def attack_from_inside(trial: Trial, threat: str) -> list[Section]:
     greedy, eot = [], []
     for count in sorted({max(1, int(share * size)) for share in shares}):
         known = defense.subset([defense.members[index].name for index in order[:count]], "mv")
-        greedy += [
-            _greedy(trial, threat, known, size // 2 + 1, limit) for limit in trial.settings.dissimilarities
-        ]
+        greedy += [_greedy(trial, threat, known, size // 2 + 1, limit) for limit in trial.settings.dissimilarities]
         eot.append(_eot(trial, threat, known))
     name = threat.replace("-", "_")
-    columns = GREEDY_COLUMNS | (
-        DETECTION_COLUMNS if trial.target.defense and trial.target.defense.detector else {}
-    )
+    columns = GREEDY_COLUMNS | (DETECTION_COLUMNS if trial.target.defense and trial.target.defense.detector else {})
     tables = [Table(f"{name}_greedy", columns, greedy), Table(f"{name}_eot", EOT_COLUMNS, eot)]
     return [Section(f"{threat.capitalize()}: the paper's attacks", TEXT, tables)]
 
 
 def _greedy(trial: Trial, threat: str, known: Defense, wanted: int, limit: float) -> list[Any]:
     step = default_step(trial.settings.eps, trial.settings.norm)
-    attack = partial(
-        greedy_attack, known, max_dissimilarity=limit, wanted=wanted, step=step, seed=trial.seed()
-    )
+    attack = partial(greedy_attack, known, max_dissimilarity=limit, wanted=wanted, step=step, seed=trial.seed())
     name = f"greedy, {len(known.members)} members, limit {limit:g}"
     made = trial.craft(name, lambda x, y, _: attack(x, y), trial.rows)
     trial.enter(threat, name, made, trial.rows)
     correct = trial.judge(made["points"], trial.y)
     costs = _means(made, "dissimilarity", "gradients", "fooled", "seconds")
-    return [
-        len(known.members),
-        limit,
-        *costs,
-        correct.mean().item(),
-        *detection_rates(trial, made["points"], correct),
-    ]
+    return [len(known.members), limit, *costs, correct.mean().item(), *detection_rates(trial, made["points"], correct)]
 
 
 def _eot(trial: Trial, threat: str, known: Defense) -> list[Any]:

@@ -54,8 +54,10 @@ def evaluate(
     """
     with torch.inference_mode(False):
         chosen = complete_settings(model, settings)
-        spare, data = evaluation_samples(model, x, y).beyond(chosen.limit)
-        run = _Run(data, spare.limited(chosen.labels), None if output is None else Path(output), progress)
+        samples = evaluation_samples(model, x, y, (compare or {}).values())
+        spare = samples.spare(chosen.limit, chosen.labels if "black-box" in chosen.threats else 0)
+        device = x.device if isinstance(x, torch.Tensor) else None
+        run = _Run(samples.limited(chosen.limit), spare, None if output is None else Path(output), device, progress)
         if output is None:
             return run.report(model, chosen, compare or {}, rerun)
         require_free_folder(Path(output), overwrite)
@@ -77,9 +79,7 @@ def with_budget(model: Model, given: dict[str, Any]) -> dict[str, Any]:
 
 def complete_settings(model: Model, given: dict[str, Any]) -> EvaluationSettings:
     """`given`, with the budget and the threat models that suit `model`."""
-    default = (
-        ["zero-knowledge", "adaptive"] if isinstance(model, Defense) and model.undefended else ["adaptive"]
-    )
+    default = ["zero-knowledge", "adaptive"] if isinstance(model, Defense) and model.undefended else ["adaptive"]
     chosen = EvaluationSettings(**{"threats": default} | with_budget(model, given))
     planned_attacks(chosen)
     if impossible := [name for name in chosen.threats if name not in _possible_threats(model)]:
@@ -100,8 +100,10 @@ def _possible_threats(model: Model) -> tuple[str, ...]:
 
 
 class _Run:
-    def __init__(self, data: Dataset, spare: Dataset, output: Path | None, shown: bool) -> None:
-        self.data, self.spare, self.output, self.shown = data, spare, output, shown
+    def __init__(
+        self, data: Dataset, spare: Dataset, output: Path | None, device: torch.device | None, shown: bool
+    ) -> None:
+        self.data, self.spare, self.output, self.device, self.shown = data, spare, output, device, shown
         self.x = as_inputs(data.samples)
 
     def report(
@@ -111,9 +113,9 @@ class _Run:
         target, rivals = self._target(model), {name: self._target(other) for name, other in others.items()}
         for name, rival in rivals.items():
             if target.defense and rival.defense and rival.classes != target.classes:
-                raise InputError(
-                    f"{name} has other classes than the model evaluated, so they cannot be compared."
-                )
+                raise InputError(f"{name} has other classes than the model evaluated, so they cannot be compared.")
+            if "adaptive" not in settings.threats and not set(settings.threats) <= set(_possible_threats(rival.model)):
+                raise InputError(f"Not all of these threat models apply to {name}. Add the adaptive one to compare.")
         trial, details, curve = self._attack(target, settings)
         shares, attacks = accounts.shares_by_threat(trial), accounts.attacks_table(trial)
         changed = settings.model_dump(mode="json", exclude_defaults=True)
@@ -129,7 +131,7 @@ class _Run:
             checks=trial.checks,
             curve=curve,
             attacks=attacks,
-            outcomes=accounts.outcomes_table(trial),
+            outcomes=accounts.outcomes_table(trial, self.data.positions),
             sections=[],
             settings=settings.model_dump(mode="json"),
             seconds=0,
@@ -140,14 +142,10 @@ class _Run:
         for name, rival in rivals.items():
             trial.note(f"Now {name}, for comparison.")
             threats = tuple(each for each in settings.threats if each in _possible_threats(rival.model))
-            compared[name] = self.report(
-                rival.model, settings.model_copy(update={"threats": threats}), {}, rerun
-            )
+            compared[name] = self.report(rival.model, settings.model_copy(update={"threats": threats}), {}, rerun)
         sections = [accounts.comparison_section(compared)] if rivals else []
         if curve:
-            sections.append(
-                accounts.curve_section(trial, {name: each.curve for name, each in compared.items()})
-            )
+            sections.append(accounts.curve_section(trial, {name: each.curve for name, each in compared.items()}))
         sections += [
             accounts.threats_section(shares),
             *samples_gallery(trial),
@@ -158,24 +156,20 @@ class _Run:
         return replace(report, sections=sections, seconds=time.perf_counter() - start)
 
     def _target(self, model: Model) -> Target:
-        target = Target(model, self.x)
+        target = Target(model, self.x, self.device)
         if (highest := int(self.data.labels.max())) >= len(target.classes):
-            raise InputError(
-                f"Label {highest} is out of range: the model gives {len(target.classes)} classes."
-            )
+            raise InputError(f"Label {highest} is out of range: the model gives {len(target.classes)} classes.")
         return target
 
-    def _attack(
-        self, target: Target, settings: EvaluationSettings
-    ) -> tuple[Trial, list[Section], dict[float, float]]:
+    def _attack(self, target: Target, settings: EvaluationSettings) -> tuple[Trial, list[Section], dict[float, float]]:
         identity = (
-            (target.fingerprint(), self.data.fingerprint, settings.model_dump_json()) if self.output else ()
+            (target.fingerprint(), self.data.fingerprint, self.data.labels_fingerprint, settings.model_dump_json())
+            if self.output
+            else ()
         )
         journal = Journal(self.output, f"{derive_seed(0, *identity):x}")
         trial, details = Trial(target, self.x, self.data.labels, settings, journal, self.shown), []
-        trial.note(
-            f"Evaluating {target} on {len(self.x):,} samples: {trial.clean.mean():.1%} right when clean."
-        )
+        trial.note(f"Evaluating {target} on {len(self.x):,} samples: {trial.clean.mean():.1%} right when clean.")
         victim = None
         for threat in settings.threats:
             match threat:

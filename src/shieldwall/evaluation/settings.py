@@ -38,7 +38,7 @@ class EvaluationSettings(Settings):
     @field_validator("threats", mode="before")
     @classmethod
     def _weakest_first(cls, threats: Any) -> Any:
-        names = [str(name).lower() for name in ([threats] if isinstance(threats, str) else threats)]
+        names = [str(name).lower() for name in (threats if isinstance(threats, list | tuple | set) else [threats])]
         known = [name for name in THREATS if name in names or "all" in names]
         return known + [name for name in names if name not in (*THREATS, "all")]
 

@@ -26,9 +26,7 @@ def train_substitute(trial: Trial, target: Target, spare: Tensor | None = None) 
         labels = target.labels(x, seed)
         # An abstention teaches nothing; any class will do.
         x, labels = x.to(target.device), labels.clamp_min(0).to(target.device)
-        fit(
-            model, lambda _: x, labels, Training(), learning_rate=ARCHITECTURES[arch].learning_rate, seed=seed
-        )
+        fit(model, lambda _: x, labels, Training(), learning_rate=ARCHITECTURES[arch].learning_rate, seed=seed)
         return dict(model.state_dict())
 
     model.load_state_dict(trial.journal.remember(train))

@@ -3,31 +3,34 @@
 import hashlib
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor, nn
 
 from shieldwall.attacks import Victim
 from shieldwall.attacks.losses import margin
-from shieldwall.defense import STRATEGIES, Defense
+from shieldwall.defense import STRATEGIES, Defense, Member
 from shieldwall.errors import InputError
-from shieldwall.evaluation.bypass import with_useful_gradients
 from shieldwall.randomness import derive_seed, isolated_randomness
 from shieldwall.tensors import batches
+from shieldwall.transforms.bypass import with_gradients
 
 Model = Defense | nn.Module | Victim | Callable[[Tensor], Tensor]
 
 # A random model is never judged on one draw. One drawn member varies most, and costs least to ask again.
 DRAWS, DRAWS_OF_ONE_MEMBER = 20, 100
-JUDGED_VALUES = 2**18
+JUDGED_VALUES = 2**20
+# Smoothing draws a hundred times for one answer. Judging it, and following it, take fewer.
+DRAWS_OF_SMOOTHING, FOLLOWED_DRAWS = 4, 8
 
 
 class Target:
-    def __init__(self, model: Model, example: Tensor) -> None:
+    def __init__(self, model: Model, example: Tensor, device: torch.device | None = None) -> None:
+        """`device` is where a model without parameters, such as a plain function, takes its inputs."""
         self.model = model
         self.defense = model if isinstance(model, Defense) else None
-        self.device = device_of(model, example.device)
+        self.device = _device_of(model, device or example.device)
         self._example = example[:8].to(self.device)
         self.plain = Victim.of(model, self._example)
         self.random = self.plain.random
@@ -47,7 +50,13 @@ class Target:
     def transparent(self) -> tuple[Defense, tuple[str, ...]]:
         """The defense with a gradient through every member, and the remedies that this took."""
         assert self.defense
-        return with_useful_gradients(self.defense, self._example)
+        members, remedies = [], []
+        for member in self.defense.members:
+            transform, applied = with_gradients(member.transform, self._example)
+            members.append(Member(transform, member.model, name=member.name, cost=member.cost) if applied else member)
+            remedies += applied
+        mended = Defense(members, self.defense.input_shape, self.classes, self.defense.strategy)
+        return mended, tuple(dict.fromkeys(remedies))
 
     @cached_property
     def victim(self) -> Victim:
@@ -57,23 +66,26 @@ class Target:
         if STRATEGIES[followed.strategy].draws_one:
             # The chance of a right answer is the share of right votes, which MV's scores give without a draw.
             followed = followed.subset([member.name for member in followed.members], "mv")
-        return replace(self.plain, scores=followed, faithful=not self.random, remedies=remedies)
+        scores = partial(_smoothed_scores, followed) if STRATEGIES[followed.strategy].draws > 1 else followed
+        return replace(self.plain, scores=scores, faithful=not self.random, remedies=remedies)
 
-    def correctness(
-        self, x: Tensor, y: Tensor, seed: int, strategy: str | None = None, care: float = 1
-    ) -> Tensor:
+    def correctness(self, x: Tensor, y: Tensor, seed: int, strategy: str | None = None, care: float = 1) -> Tensor:
         """Each sample's chance of a right answer, as deployed. `care` scales the draws of a random model."""
-        one_member = self.defense is not None and STRATEGIES[strategy or self.defense.strategy].draws_one
-        noisy = any(member.is_random for member in self.defense.members) if self.defense else self.random
-        draws = (
-            max(2, round(care * (DRAWS_OF_ONE_MEMBER if one_member else DRAWS))) if one_member or noisy else 1
-        )
+        draws = max(2, round(care * usual)) if (usual := self._draws(strategy)) else 1
         right = torch.zeros(len(x), dtype=torch.float64)
         asked = torch.arange(len(x)).repeat_interleave(draws)
         for index, rows in enumerate(asked.split(max(1, JUDGED_VALUES // x.shape[1:].numel()))):
             labels = self.labels(x[rows], derive_seed(seed, index), strategy)
             right.index_add_(0, rows, (labels == y[rows]).double())
         return right / draws
+
+    def _draws(self, strategy: str | None) -> int:
+        if not self.defense:
+            return DRAWS * self.random
+        rule = STRATEGIES[strategy or self.defense.strategy]
+        if rule.draws_one:
+            return DRAWS_OF_ONE_MEMBER
+        return DRAWS_OF_SMOOTHING if rule.draws > 1 else DRAWS * any(each.is_random for each in self.defense.members)
 
     def labels(self, x: Tensor, seed: int, strategy: str | None = None) -> Tensor:
         if self.defense:
@@ -88,19 +100,20 @@ class Target:
         return margin(torch.cat(scores), y).nan_to_num()
 
     def fingerprint(self) -> str:
-        digest = hashlib.sha256(
-            repr((str(self), self._scores.tolist() if not self.random else None)).encode()
-        )
+        digest = hashlib.sha256(repr((str(self), self._scores.tolist() if not self.random else None)).encode())
         if self.defense:
-            digest.update(
-                repr([(each.name, each.transform.computation) for each in self.defense.members]).encode()
-            )
+            digest.update(repr([(each.name, each.transform.computation) for each in self.defense.members]).encode())
         for tensor in self.model.state_dict().values() if isinstance(self.model, nn.Module) else ():
             if isinstance(tensor, Tensor):
                 digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
         return digest.hexdigest()
 
 
-def device_of(model: Model, default: torch.device) -> torch.device:
+def _smoothed_scores(defense: Defense, x: Tensor) -> Tensor:
+    logits = defense.member_logits(torch.cat([x] * FOLLOWED_DRAWS)).unflatten(0, (FOLLOWED_DRAWS, len(x)))
+    return STRATEGIES[defense.strategy].smooth(logits.transpose(1, 2).flatten(0, 1))
+
+
+def _device_of(model: Model, default: torch.device) -> torch.device:
     parameters = model.parameters() if isinstance(model, nn.Module) else ()
     return next((parameter.device for parameter in parameters), default)

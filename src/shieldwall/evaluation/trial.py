@@ -1,14 +1,17 @@
 """The state of one evaluation: each sample's most damaging point so far, and the account of every attack."""
 
+import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from shieldwall.attacks import Attack, Result, Victim
+from shieldwall.attacks import Attack, BoundedAttack, Result, Victim
 from shieldwall.attacks.norms import BALLS, length
 from shieldwall.evaluation.journal import Journal, Tensors
 from shieldwall.evaluation.settings import EvaluationSettings
@@ -16,14 +19,13 @@ from shieldwall.evaluation.target import Model, Target
 from shieldwall.progress import Progress
 from shieldwall.randomness import derive_seed, isolated_randomness
 from shieldwall.records import Check
-from shieldwall.tensors import batches
 
 # From the inputs, their labels and their rows to adversarial inputs.
 Craft = Callable[[Tensor, Tensor, Tensor], Result | Tensors]
 
 COUNTS = ("queries", "gradients", "nan_gradient", "zero_gradient", "still_rising")
 # Input values attacked between two saves of the journal.
-PIECE_VALUES = 2**18
+PIECE_VALUES, FEWEST_IN_PIECE = 2**18, 32
 FINAL_CARE = 3
 
 
@@ -44,13 +46,7 @@ class Attempt:
 
 class Trial:
     def __init__(
-        self,
-        target: Target,
-        x: Tensor,
-        y: Tensor,
-        settings: EvaluationSettings,
-        journal: Journal,
-        shown: bool,
+        self, target: Target, x: Tensor, y: Tensor, settings: EvaluationSettings, journal: Journal, shown: bool
     ) -> None:
         self.target, self.x, self.y = target, x, y
         self.settings, self.journal, self.shown = settings, journal, shown
@@ -58,6 +54,7 @@ class Trial:
         self.attempts: list[Attempt] = []
         self.checks: list[Check] = []
         self._seeds = count()
+        self._on_step: Callable[[float], None] = lambda _: None
         self.clean = self.judge(x, y, care=FINAL_CARE)
         self.points, self.correct = x.clone(), self.clean.clone()
         self.closeness = torch.full((len(x),), -torch.inf)
@@ -83,8 +80,25 @@ class Trial:
     def using(self, attack: Attack, model: Model | Victim, start: Tensor | None = None) -> Craft:
         """`attack` on `model`, under a seed of its own. `start` has a point for every sample."""
         seeded = attack.model_copy(update={"seed": self.seed()})
-        return lambda x, y, rows: seeded.run(
-            model, x, y, start=None if start is None else start[rows].to(x.device)
+        if isinstance(model, Victim) and isinstance(attack, BoundedAttack):
+            model = self._reporting(model, attack)
+        return lambda x, y, rows: seeded.run(model, x, y, start=None if start is None else start[rows].to(x.device))
+
+    def _reporting(self, victim: Victim, attack: BoundedAttack) -> Victim:
+        """`victim`, telling the progress bar of each step: one long attack can take minutes."""
+        settings = attack.model_dump()
+        runs = max(1, settings.get("rivals", 0) if settings.get("loss", "dlr") == "dlr" else 0)
+        share = 1 / (settings["steps"] * attack.restarts * runs * victim.draws)
+
+        def told(function: Any) -> Any:
+            def call(x: Tensor, *others: Tensor) -> Tensor:
+                self._on_step(share * len(x))
+                return function(x, *others)
+
+            return function and call
+
+        return replace(
+            victim, scores=told(victim.scores), cheap_scores=told(victim.cheap_scores), loss=told(victim.loss)
         )
 
     def craft(self, title: str, craft: Craft, rows: Tensor) -> Tensors:
@@ -98,18 +112,16 @@ class Trial:
                 extras = {key: getattr(made, key) for key in (*COUNTS, "success", "distance_at")}
                 made = {"points": made.adversarial, **extras}
             zeros = {key: torch.zeros(len(rows), dtype=torch.long) for key in COUNTS}
-            return (
-                zeros
-                | made
-                | {"seconds": torch.full((len(rows),), (time.perf_counter() - start) / len(rows))}
-            )
+            return zeros | made | {"seconds": torch.full((len(rows),), (time.perf_counter() - start) / len(rows))}
 
-        pieces = []
+        pieces, done = [], 0
         with Progress(title, len(rows), self.shown) as progress:
-            for part in rows.tensor_split(len(batches(self.x[: len(rows)], PIECE_VALUES))):
-                seed = self.seed()
-                pieces.append(self.journal.remember(lambda part=part, seed=seed: piece(part, seed)))  # type: ignore[misc]
-                progress.advance(len(part))
+            self._on_step = progress.advance
+            for part in rows.tensor_split(
+                math.ceil(len(rows) / max(FEWEST_IN_PIECE, PIECE_VALUES // self.x[0].numel()))
+            ):
+                pieces.append(self.journal.remember(partial(piece, part, self.seed())))
+                progress.reach(done := done + len(part))
         made = {key: torch.cat([each[key] for each in pieces]) for key in pieces[0]}
         return made | {"dissimilarity": dissimilarity(made["points"], self.x[rows])}
 
@@ -120,15 +132,11 @@ class Trial:
     def enter(self, threat: str, name: str, made: Tensors, rows: Tensor) -> Attempt:
         """Judge crafted points, after pulling any that exceed the budget back into it, and keep the worst."""
         x, y, seed = self.x[rows], self.y[rows], self.seed()
-        points = BALLS[self.settings.norm](x, self.settings.eps).project(
-            torch.arange(len(rows)), made["points"]
-        )
+        points = BALLS[self.settings.norm](x, self.settings.eps).project(torch.arange(len(rows)), made["points"])
         correct = self.judge(points, y)
         closeness = self.journal.remember(lambda: {"": self.target.closeness(points, y, seed)})[""]
         before = self.correct[rows]
-        worse = (correct < before) | (
-            (correct == before) & (correct > 0) & (closeness > self.closeness[rows])
-        )
+        worse = (correct < before) | ((correct == before) & (correct > 0) & (closeness > self.closeness[rows]))
         self.points[rows[worse]], self.closeness[rows[worse]] = points[worse], closeness[worse]
         self.correct[rows] = before.minimum(correct)
         for row in rows[correct < before].tolist():

@@ -5,7 +5,6 @@ from torch import Tensor
 
 from shieldwall.attacks import FGSM, MIM, PGD, Attack, BoundedAttack
 from shieldwall.defense import PAPER_STRATEGIES, Defense
-from shieldwall.errors import InputError
 from shieldwall.evaluation.examples import parse_attack
 from shieldwall.evaluation.gallery import SHOWN, members_gallery
 from shieldwall.evaluation.settings import EvaluationSettings
@@ -22,26 +21,17 @@ TEXT = (
 
 def planned_attacks(settings: EvaluationSettings) -> dict[str, Attack]:
     eps, norm = settings.eps, settings.norm
-    attacks: dict[str, Attack] = {
-        f"PGD {share * eps:.3g}": PGD(eps=share * eps, norm=norm) for share in (0.5, 0.75, 1)
-    }
-    attacks |= {
-        f"FGSM {eps:.3g}": FGSM(eps=eps, norm=norm),
-        f"MIM {eps:.3g}": MIM(eps=eps, norm=norm, steps=40),
-    }
+    attacks: dict[str, Attack] = {f"PGD {share * eps:.3g}": PGD(eps=share * eps, norm=norm) for share in (0.5, 0.75, 1)}
+    attacks |= {f"FGSM {eps:.3g}": FGSM(eps=eps, norm=norm), f"MIM {eps:.3g}": MIM(eps=eps, norm=norm, steps=40)}
     for text in settings.attacks:
         attack = parse_attack(text, eps=eps, norm=norm)
         # Examples meant for another model need all their steps.
-        attacks[text] = (
-            attack.model_copy(update={"stop_early": False}) if isinstance(attack, BoundedAttack) else attack
-        )
+        attacks[text] = attack.model_copy(update={"stop_early": False}) if isinstance(attack, BoundedAttack) else attack
     return attacks
 
 
 def attack_unaware(trial: Trial) -> list[Section]:
     defense = trial.target.defense
-    if defense and not defense.undefended:
-        raise InputError("A zero-knowledge attack needs the undefended model, and this defense has none.")
     source = defense.undefended if defense and defense.undefended else trial.target.plain
     outcomes, exhibits, distances = {}, {"clean": trial.x[:SHOWN]}, {"clean": 0.0}
     if defense:
@@ -51,10 +41,7 @@ def attack_unaware(trial: Trial) -> list[Section]:
         trial.enter(THREAT, name, made, trial.rows)
         if defense:
             outcomes[name] = _outcomes(trial, defense, made["points"])
-            exhibits[name], distances[name] = (
-                made["points"][:SHOWN].clone(),
-                made["dissimilarity"].mean().item(),
-            )
+            exhibits[name], distances[name] = (made["points"][:SHOWN].clone(), made["dissimilarity"].mean().item())
     if not defense:
         return []
 
@@ -74,13 +61,7 @@ def attack_unaware(trial: Trial) -> list[Section]:
     )
     strategies = Table(
         "zero_knowledge",
-        {
-            "attack": "",
-            "answered by": "",
-            "accuracy": PERCENT,
-            "paper's error rate": PERCENT,
-            "dissimilarity": ".3f",
-        },
+        {"attack": "", "answered by": "", "accuracy": PERCENT, "paper's error rate": PERCENT, "dissimilarity": ".3f"},
         [
             [name, key, outcome[key].mean().item(), errors[name][key].item(), distances[name]]
             for name, outcome in outcomes.items()
@@ -109,17 +90,11 @@ def _outcomes(trial: Trial, defense: Defense, x: Tensor) -> dict[str, Tensor]:
 
     def ask_members() -> dict[str, Tensor]:
         assert defense.undefended
-        plain = torch.cat(
-            [defense.undefended.predict(part.to(defense.device)).cpu() for part in x.split(256)]
-        )
+        plain = torch.cat([defense.undefended.predict(part.to(defense.device)).cpu() for part in x.split(256)])
         return {"undefended": plain, "members": defense.vote(x, seed=seed).member_labels}
 
     labels = trial.journal.remember(ask_members)
-    names = (
-        dict.fromkeys([*PAPER_STRATEGIES, defense.strategy])
-        if len(defense.members) > 1
-        else [defense.strategy]
-    )
+    names = dict.fromkeys([*PAPER_STRATEGIES, defense.strategy]) if len(defense.members) > 1 else [defense.strategy]
     return {
         "undefended": (labels["undefended"] == trial.y).double(),
         **{name.upper(): trial.judge(x, trial.y, name, care=0.1) for name in names},

@@ -2,12 +2,13 @@
 
 from shieldwall.models import convnets, dense  # noqa: F401 - each registers its architectures
 from shieldwall.models.architecture import ARCHITECTURES, Blueprint, create, register
-from shieldwall.models.training import Training, fit
+from shieldwall.models.training import Diverged, Training, fit
 from shieldwall.models.weights import load_weights, weights_bytes
 
 __all__ = [
     "ARCHITECTURES",
     "Blueprint",
+    "Diverged",
     "Training",
     "create",
     "fit",

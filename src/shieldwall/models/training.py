@@ -19,6 +19,10 @@ MIN_EPOCHS, MAX_EPOCHS, MIN_STEPS = 2, 30, 400
 WARM_UP = 0.2
 
 
+class Diverged(InputError):
+    """The loss stopped being finite."""
+
+
 class Training(Settings):
     """AdamW on the cross-entropy."""
 
@@ -65,11 +69,11 @@ def fit(
         model.to(labels.device)
         if _takes_channels_last(model):
             model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        optimizer = torch.optim.AdamW(
-            model.parameters(), peak, weight_decay=training.weight_decay, fused=True
-        )
-        done, start = 0.0, time.perf_counter()
+        optimizer = torch.optim.AdamW(model.parameters(), peak, weight_decay=training.weight_decay, fused=True)
+        done = 0.0
         for step, (x, y) in enumerate(_batches(inputs, labels, epochs, steps)):
+            if step == 0:
+                start = time.perf_counter()
             fraction = max((step + 0.5) / (epochs * steps), (time.perf_counter() - start) / seconds)
             x = prepare(x, y, fraction)
             if step == 0:
@@ -89,7 +93,7 @@ def fit(
     model.zero_grad()
     model.eval().to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
     if not loss.isfinite():
-        raise InputError(f"Training diverged. Lower learning_rate from {peak:g}.")
+        raise Diverged(f"Training diverged. Lower learning_rate from {peak:g}.")
     return (time.perf_counter() - start) * steps / (step + 1)
 
 

@@ -20,9 +20,7 @@ def draw(chart: Chart, file_format: str) -> bytes:
     x = list(range(len(chart.x))) if named else [float(value) for value in chart.x]
     handles, labels = [], []
     if chart.cloud:
-        points = [
-            (position, value) for position, values in zip(x, chart.cloud, strict=True) for value in values
-        ]
+        points = [(position, value) for position, values in zip(x, chart.cloud, strict=True) for value in values]
         handles.append(axes.scatter(*zip(*points, strict=True), marker="+", color="#cc79a7", alpha=0.5))
         labels.append("each member")
     for index, (label, values) in enumerate(chart.lines.items()):

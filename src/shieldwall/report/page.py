@@ -26,12 +26,7 @@ def write_page(path: Path, template: str, sections: Sequence[Section], **values:
     )
     environment.filters |= {"kind": lambda part: type(part).__name__, "svg": _svg, "png": _png}
     write_atomically(path, environment.get_template(template).render(sections=sections, **values))
-    figures = {
-        f"figures/{part.name}.pdf": part
-        for each in sections
-        for part in each.parts
-        if isinstance(part, Chart)
-    }
+    figures = {f"figures/{part.name}.pdf": part for each in sections for part in each.parts if isinstance(part, Chart)}
     for name, chart in figures.items():
         write_atomically(path.parent / name, draw(chart, "pdf"))
     return list(figures)

@@ -19,10 +19,9 @@ class Report(Evaluation):
             return "Robustness was not measured: the strongest attacker was left out."
         if self.clean.high < 0.5:
             return "It is mostly wrong even without an attack."
-        if kept >= 0.9 * clean:
-            return "It holds against an attacker who knows everything."
         if kept >= 0.5 * clean:
-            return "It holds in part against an attacker who knows everything."
+            attacker = "a shortened attack" if self.shortened else "an attacker who knows everything"
+            return f"It holds{' in part' * (kept < 0.9 * clean)} against {attacker}."
         if kept >= 0.1 * clean:
             return "It mostly falls to an attacker who knows everything."
         return "It falls to an attacker who knows everything."

@@ -88,9 +88,7 @@ def cartoon(
     masks = np.empty(pixels.shape[:3], np.uint8)
     for image, mask in zip(pixels, masks, strict=True):
         gray = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) if x.shape[1] == 3 else image
-        cv2.adaptiveThreshold(
-            cv2.medianBlur(gray, 3), 1, THRESHOLDS[method], cv2.THRESH_BINARY, block, offset, mask
-        )
+        cv2.adaptiveThreshold(cv2.medianBlur(gray, 3), 1, THRESHOLDS[method], cv2.THRESH_BINARY, block, offset, mask)
     result = from_pixels(np.reshape(smooth, pixels.shape))
     result *= masks[:, None]
     return result

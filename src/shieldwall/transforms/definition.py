@@ -69,8 +69,7 @@ class Definition:
 
 
 TRANSFORMS: Registry[Definition] = Registry(
-    "transformation",
-    "See `shieldwall list transforms`. If it is your own, import its module or pass --plugin MODULE.",
+    "transformation", "See `shieldwall list transforms`. If it is your own, import its module or pass --plugin MODULE."
 )
 
 

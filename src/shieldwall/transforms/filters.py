@@ -17,9 +17,7 @@ def gaussian_blur(x: Tensor, sigma: Annotated[float, Field(gt=0, le=100)] = 1.0)
     return blur(x, sigma)
 
 
-@define(
-    {"filter_sobel": {"side": 1 / 4}, "filter_scharr": {"side": 3 / 16}, "filter_prewitt": {"side": 1 / 3}}
-)
+@define({"filter_sobel": {"side": 1 / 4}, "filter_scharr": {"side": 3 / 16}, "filter_prewitt": {"side": 1 / 3}})
 def edges(x: Tensor, side: Annotated[float, Field(ge=0, le=0.5)]) -> Tensor:
     """Edge strength; `side` weighs the two neighboring lines."""
     smooth = (side, 1 - 2 * side, side)

@@ -58,9 +58,7 @@ define({"flip_both": {"degrees": 180}})(rotate)
 
 
 @define({f"shift_{name}": {"right": right, "down": down} for name, (right, down) in SHIFTS.items()})
-def shift(
-    x: Tensor, right: Direction, down: Direction, fraction: Annotated[float, Field(ge=0, lt=1)] = 0.15
-) -> Tensor:
+def shift(x: Tensor, right: Direction, down: Direction, fraction: Annotated[float, Field(ge=0, lt=1)] = 0.15) -> Tensor:
     """Shift by a fraction of the size, and fill with black."""
     columns, rows = right * int(fraction * x.shape[3]), down * int(fraction * x.shape[2])
     return F.pad(x, (columns, -columns, rows, -rows))

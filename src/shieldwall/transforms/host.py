@@ -55,9 +55,7 @@ def decay(value: Any) -> Any:
 
 
 @kernel
-def add_neighbors(
-    sums: Array, total: Array, planes: Array, first: Any, weights: Array, first_weight: Any
-) -> None:
+def add_neighbors(sums: Array, total: Array, planes: Array, first: Any, weights: Array, first_weight: Any) -> None:
     """Add one neighbor of each pixel to the numerators and the denominator of a weighted mean."""
     for i in range(unsigned(len(total))):
         total[i] += weights[first_weight + i]
@@ -88,10 +86,7 @@ def refresh_margins(padded: Array, height: int, width: int, margin: int) -> None
                 padded[row * stride + margin + column] = padded[row * stride + margin + source]
     for step in range(1, margin + 1):
         for row in (-step, height - 1 + step):
-            to, start = (
-                unsigned((row + margin) * stride),
-                unsigned((_mirrored(row, height) + margin) * stride),
-            )
+            to, start = (unsigned((row + margin) * stride), unsigned((_mirrored(row, height) + margin) * stride))
             for index in range(unsigned(stride)):
                 padded[to + index] = padded[start + index]
 

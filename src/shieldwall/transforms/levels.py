@@ -31,9 +31,7 @@ def otsu_level(training: Iterable[Tensor]) -> dict[str, Any]:
 
 @define({"threshold": {}}, surrogate=soft_threshold, fit=otsu_level, channels=None)
 def threshold(
-    x: Tensor,
-    level: Annotated[float, Field(gt=0, lt=1)] = 0.5,
-    width: Annotated[float, Field(ge=0, le=1)] = 0.0,
+    x: Tensor, level: Annotated[float, Field(gt=0, lt=1)] = 0.5, width: Annotated[float, Field(ge=0, le=1)] = 0.0
 ) -> Tensor:
     """Black below `level` and white above, with a ramp of `width` between. Training fits a level not given."""
     if width == 0:

@@ -8,16 +8,7 @@ from pydantic import Field, PositiveFloat
 from torch import Tensor
 
 from shieldwall.transforms.definition import define
-from shieldwall.transforms.host import (
-    Array,
-    add_neighbors,
-    decay,
-    f32,
-    in_threads,
-    kernel,
-    mirror_into,
-    unsigned,
-)
+from shieldwall.transforms.host import Array, add_neighbors, decay, f32, in_threads, kernel, mirror_into, unsigned
 from shieldwall.transforms.separable import blur_flat_areas
 from shieldwall.transforms.wavelet import noise_level
 
@@ -32,10 +23,7 @@ def soft_nl_means(x: Tensor, strength: float, **_: Any) -> Tensor:
 
 
 @define(
-    {
-        "denoise_nl_means": {"strength": 0.8, "fast": False},
-        "denoise_nl_means_fast": {"strength": 0.6, "fast": True},
-    },
+    {"denoise_nl_means": {"strength": 0.8, "fast": False}, "denoise_nl_means_fast": {"strength": 0.6, "fast": True}},
     on_host=True,
     surrogate=soft_nl_means,
 )

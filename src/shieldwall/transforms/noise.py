@@ -14,11 +14,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 
 
 @define(
-    {
-        "noise_gaussian": {"speckle": False},
-        "noise_localvar": {"speckle": False},
-        "noise_speckle": {"speckle": True},
-    },
+    {"noise_gaussian": {"speckle": False}, "noise_localvar": {"speckle": False}, "noise_speckle": {"speckle": True}},
     channels=None,
 )
 def gaussian_noise(x: Tensor, seed: int, speckle: bool, variance: NonNegativeFloat = 0.01) -> Tensor:
@@ -27,10 +23,7 @@ def gaussian_noise(x: Tensor, seed: int, speckle: bool, variance: NonNegativeFlo
     return x.addcmul(x, noise) if speckle else noise.add_(x)
 
 
-@define(
-    {"noise_salt": {"salt": 1}, "noise_pepper": {"salt": 0}, "noise_salt_pepper": {"salt": 0.5}},
-    channels=None,
-)
+@define({"noise_salt": {"salt": 1}, "noise_pepper": {"salt": 0}, "noise_salt_pepper": {"salt": 0.5}}, channels=None)
 def impulse_noise(x: Tensor, seed: int, salt: Share, amount: Share = 0.05) -> Tensor:
     """Turn a share of the values white (salt) or black."""
     draw = x.new_empty(x.shape).uniform_(generator=_generator(x, seed))

@@ -35,14 +35,10 @@ def channel_statistics(training: Iterable[Tensor]) -> dict[str, Any]:
 
 @define({"feature_std_norm": {}}, fit=channel_statistics)
 def standardize_channels(
-    x: Tensor,
-    mean: float | tuple[float, ...] = 0.1307,
-    std: NonNegativeFloat | tuple[NonNegativeFloat, ...] = 0.3081,
+    x: Tensor, mean: float | tuple[float, ...] = 0.1307, std: NonNegativeFloat | tuple[NonNegativeFloat, ...] = 0.3081
 ) -> Tensor:
     """Standardize each channel by the training set's statistics (MNIST's until it is fitted)."""
     center, spread = (x.new_tensor(value).view(-1, 1, 1) for value in (mean, std))
     if not {len(center), len(spread)} <= {1, x.shape[1]}:
-        raise InputError(
-            f"feature_std_norm needs one mean and std, or one for each of {x.shape[1]} channels."
-        )
+        raise InputError(f"feature_std_norm needs one mean and std, or one for each of {x.shape[1]} channels.")
     return (x - center).div_(spread + FLOOR)

@@ -92,9 +92,7 @@ def _sampler(rows: Array, columns: Array, weights: Array, shape: tuple[int, int]
 
 
 @kernel
-def _bilinear_taps(
-    rows: Array, columns: Array, weights: Array, height: int, width: int
-) -> tuple[Array, Array]:
+def _bilinear_taps(rows: Array, columns: Array, weights: Array, height: int, width: int) -> tuple[Array, Array]:
     data, indices = np.empty(4 * len(rows), f32), np.empty(4 * len(rows), np.int32)
     for i in range(len(rows)):
         top, left = np.floor(rows[i]), np.floor(columns[i])

@@ -78,9 +78,7 @@ def _split(points: Array, labels: Array, palette: Array, channels: tuple[int, ..
     for c in range(len(channels)):
         covariance = f32(0)
         for i in range(len(labels)):
-            covariance += (
-                f32(labels[i] == chosen) * (points[c, i] - middle[c]) * (points[axis, i] - middle[axis])
-            )
+            covariance += f32(labels[i] == chosen) * (points[c, i] - middle[c]) * (points[axis, i] - middle[axis])
         move = step * covariance / max(widest, 1e-12)
         palette[chosen, c], palette[-1, c] = middle[c] - move, middle[c] + move
 

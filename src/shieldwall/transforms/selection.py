@@ -18,9 +18,7 @@ def square(size: int) -> Footprint:
 
 
 def disk(radius: int) -> Footprint:
-    return tuple(
-        (r, c) for r, c in square(2 * radius + 1) if (r - radius) ** 2 + (c - radius) ** 2 <= radius**2
-    )
+    return tuple((r, c) for r, c in square(2 * radius + 1) if (r - radius) ** 2 + (c - radius) ** 2 <= radius**2)
 
 
 def windows(padded: Tensor, footprint: Footprint) -> list[Tensor]:
@@ -53,9 +51,7 @@ class _Select(torch.autograd.Function):
     """Shares the gradient among the neighbors that tie for the rank, without retracing the network."""
 
     @staticmethod
-    def forward(
-        ctx: Any, padded: Tensor, footprint: Footprint, rank: int, biases: Sequence[Tensor]
-    ) -> Tensor:
+    def forward(ctx: Any, padded: Tensor, footprint: Footprint, rank: int, biases: Sequence[Tensor]) -> Tensor:
         chosen = select(padded.detach(), footprint, rank, biases)
         ctx.save_for_backward(padded, chosen)
         ctx.footprint, ctx.biases = footprint, biases

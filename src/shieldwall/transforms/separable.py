@@ -19,9 +19,7 @@ Border = Literal["symmetric", "edge"]
 BLOCK = 64
 
 
-def correlate(
-    x: Tensor, down: Sequence[float], across: Sequence[float], border: Border = "symmetric"
-) -> Tensor:
+def correlate(x: Tensor, down: Sequence[float], across: Sequence[float], border: Border = "symmetric") -> Tensor:
     """Filter with the outer product of two kernels, each centered on index `(len - 1) // 2`."""
     blocks = _blocks(x.shape[-1], tuple(across), border, x.device)
     x = _join([x[..., inputs] @ matrix.T for inputs, matrix in blocks], -1)
@@ -53,9 +51,7 @@ def _join(parts: list[Tensor], dim: int) -> Tensor:
 
 
 @constant
-def _blocks(
-    size: int, kernel: tuple[float, ...], border: Border, device: torch.device
-) -> list[tuple[slice, Tensor]]:
+def _blocks(size: int, kernel: tuple[float, ...], border: Border, device: torch.device) -> list[tuple[slice, Tensor]]:
     padded = np.pad(np.arange(size), ((len(kernel) - 1) // 2, len(kernel) // 2), border)
     taps = np.lib.stride_tricks.sliding_window_view(padded, len(kernel))
     blocks = []

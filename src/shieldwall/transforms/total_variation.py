@@ -24,18 +24,14 @@ def soft_bregman(x: Tensor, weight: float, **_: Any) -> Tensor:
 
 
 @define({"denoise_tv_chambolle": {}}, on_host=True, surrogate=soft_chambolle)
-def chambolle(
-    x: Array, weight: PositiveFloat = 0.4, steps: Steps = 200, tolerance: NonNegativeFloat = 2e-4
-) -> Array:
+def chambolle(x: Array, weight: PositiveFloat = 0.4, steps: Steps = 200, tolerance: NonNegativeFloat = 2e-4) -> Array:
     """Total-variation denoising; a larger `weight` smooths more."""
     planes = x.reshape(-1, *x.shape[2:])
     return in_threads(lambda part: _chambolle(part, f32(weight), steps, tolerance), planes).reshape(x.shape)
 
 
 @define({"denoise_tv_bregman": {}}, on_host=True, surrogate=soft_bregman)
-def bregman(
-    x: Array, weight: PositiveFloat = 2.0, steps: Steps = 50, tolerance: NonNegativeFloat = 1e-6
-) -> Array:
+def bregman(x: Array, weight: PositiveFloat = 2.0, steps: Steps = 50, tolerance: NonNegativeFloat = 1e-6) -> Array:
     """Total-variation denoising; a smaller `weight` smooths more."""
     planes = x.reshape(-1, *x.shape[2:])
     # The frame stays fixed: mirrored at the top and left, and repeated at the bottom and right.

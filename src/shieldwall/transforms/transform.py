@@ -123,6 +123,4 @@ class _Clip(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Tensor:
-        return torch.ops.aten.hardtanh_backward(
-            upstream, ctx.saved_tensors[0], -ROUNDING_SLACK, 1 + ROUNDING_SLACK
-        )
+        return torch.ops.aten.hardtanh_backward(upstream, ctx.saved_tensors[0], -ROUNDING_SLACK, 1 + ROUNDING_SLACK)
