@@ -30,14 +30,7 @@ def block(inputs, outputs, size=3, **options):
 def member():
     return nn.Sequential(
         *(block(3, 16, padding=1), nn.MaxPool2d(2), block(16, 32, padding=1), nn.MaxPool2d(2)),
-        *(
-            nn.Flatten(),
-            nn.Linear(512, 100),
-            nn.BatchNorm1d(100),
-            nn.ReLU(),
-            nn.Dropout(),
-            nn.Linear(100, 10),
-        ),
+        *(nn.Flatten(), nn.Linear(512, 100), nn.BatchNorm1d(100), nn.ReLU(), nn.Dropout(), nn.Linear(100, 10)),
     )
 
 
@@ -56,11 +49,7 @@ class Functional(nn.Module):
 class Residual(nn.Module):
     def __init__(self):
         super().__init__()
-        self.stem, self.shared, self.down = (
-            block(3, 16, padding=1),
-            block(16, 16, padding=1),
-            block(16, 32, stride=2),
-        )
+        self.stem, self.shared, self.down = (block(3, 16, padding=1), block(16, 16, padding=1), block(16, 32, stride=2))
         self.last = nn.Linear(32, 10)
 
     def forward(self, x):

@@ -137,9 +137,7 @@ def test_few_classes_and_odd_shapes(attack, outputs, shape):
             attack(model, x)
         return
     result = attack.run(model, x)
-    before, after = (
-        nn.functional.pad(model(z), (int(outputs == 1), 0)).argmax(1) for z in (x, result.adversarial)
-    )
+    before, after = (nn.functional.pad(model(z), (int(outputs == 1), 0)).argmax(1) for z in (x, result.adversarial))
     assert torch.equal(result.success, before != after)
     assert result.success.any()
 

@@ -39,10 +39,7 @@ def test_fgsm_takes_the_same_step(problem):
 @pytest.mark.parametrize(
     ("ours", "theirs"),
     [
-        (
-            attacks.BIM(eps=0.1, steps=30),
-            foolbox.attacks.LinfBasicIterativeAttack(rel_stepsize=0.1, steps=30),
-        ),
+        (attacks.BIM(eps=0.1, steps=30), foolbox.attacks.LinfBasicIterativeAttack(rel_stepsize=0.1, steps=30)),
         (attacks.PGD(eps=0.1), foolbox.attacks.LinfPGD(rel_stepsize=0.1, steps=40)),
         (attacks.PGD(eps=1, norm="l2"), foolbox.attacks.L2PGD(rel_stepsize=0.1, steps=40)),
     ],
@@ -62,10 +59,7 @@ def test_fools_as_many_as_autoattack(problem, kind, norm, eps):
     if kind == "square":
         # AutoAttack's L2 patches need a larger image.
         model, x = torch.nn.Sequential(torch.nn.ZeroPad2d(-1), model).eval(), torch.nn.ZeroPad2d(1)(x)
-        ours, theirs = (
-            attacks.Square(eps=eps, norm=norm, steps=400),
-            SquareAttack(model, n_queries=400, **shared),
-        )
+        ours, theirs = (attacks.Square(eps=eps, norm=norm, steps=400), SquareAttack(model, n_queries=400, **shared))
     else:
         ours = attacks.APGD(eps=eps, norm=norm, steps=20, loss=kind, rivals=3)
         peer = APGDAttack_targeted if kind == "dlr" else APGDAttack

@@ -39,9 +39,7 @@ MASKS = {
 
 @pytest.mark.parametrize("mask", MASKS)
 @pytest.mark.parametrize(
-    "attack",
-    [PGD(eps=0.1, steps=20), APGD(eps=0.1, steps=10, loss="dlr", rivals=2), DeepFool()],
-    ids=lambda a: a.name,
+    "attack", [PGD(eps=0.1, steps=20), APGD(eps=0.1, steps=10, loss="dlr", rivals=2), DeepFool()], ids=lambda a: a.name
 )
 def test_masking_changes_little(network, attack, mask):
     model, x, y = network
@@ -54,9 +52,7 @@ def test_masking_changes_little(network, attack, mask):
 
 
 def test_a_shift_of_all_logits_changes_no_outcome(attack, few):
-    plain, shifted = (
-        attack.run(Around(few.model, after=after), few.x) for after in (lambda z: z, lambda z: z - 100)
-    )
+    plain, shifted = (attack.run(Around(few.model, after=after), few.x) for after in (lambda z: z, lambda z: z - 100))
     assert torch.equal(plain.success, shifted.success)
     if attack.name != "hopskipjump":  # a random walk, which any rounding sends elsewhere
         torch.testing.assert_close(plain.distance, shifted.distance, rtol=0.02, atol=0)

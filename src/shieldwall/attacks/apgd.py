@@ -34,9 +34,7 @@ class APGD(BoundedAttack, name="apgd"):
             for rivals in search.rivals(self.rivals).T:
                 self._ascend(search, ball, start, partial(_dlr_against, rivals))
 
-    def _ascend(
-        self, search: Search, ball: Ball, start: Tensor | None, loss: Callable[[Tensor], Loss]
-    ) -> None:
+    def _ascend(self, search: Search, ball: Ball, start: Tensor | None, loss: Callable[[Tensor], Loss]) -> None:
         points = ball.sample(search.generator) if start is None else start.clone()
         previous, best, best_gradient = points.clone(), points.clone(), torch.zeros_like(points)
         schedule = _Schedule(search.merit, 2 * self.eps, self.steps)

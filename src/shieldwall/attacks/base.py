@@ -103,17 +103,13 @@ class Attack(Settings):
             size = victim.batch_size or max(1, min(MAX_BATCH, MAX_BATCH_FEATURES // inputs[0].numel()))
             parts = []
             for first in range(0, len(inputs), size):
-                batch, wanted, begin = (
-                    t if t is None else t[first : first + size] for t in (inputs, classes, starts)
-                )
+                batch, wanted, begin = (t if t is None else t[first : first + size] for t in (inputs, classes, starts))
                 assert batch is not None
                 # Keyed on the data too, so that a training loop does not see one noise pattern throughout.
                 seed = derive_seed(self.seed, type(self).__name__, first, batch.sum().item())
                 with isolated_randomness(seed, batch.device):
                     oracle = Oracle(victim, batch, size)
-                    search = self._open(
-                        oracle, wanted, target is not None, begin, seed, eight_bit, milestones
-                    )
+                    search = self._open(oracle, wanted, target is not None, begin, seed, eight_bit, milestones)
                     if not search.done.all():
                         self.explore(search)
                     parts.append(self._conclude(search, judged))
@@ -135,9 +131,7 @@ class Attack(Settings):
             raise InputError(f"{title} needs images, N x C x H x W; got shape {tuple(x.shape)}.")
         starts = None if start is None else as_inputs(start).detach().to(x.device)
         if starts is not None and starts.shape != x.shape:
-            raise InputError(
-                f"start must have the inputs' shape {tuple(x.shape)}, not {tuple(starts.shape)}."
-            )
+            raise InputError(f"start must have the inputs' shape {tuple(x.shape)}, not {tuple(starts.shape)}.")
         classes = y if target is None else [target] * len(x) if isinstance(target, int) else target
         return None if classes is None else as_labels(classes, len(x)).to(x.device, copy=True), starts
 
@@ -180,9 +174,7 @@ class Attack(Settings):
         points = self._enforce(search, search.best)
         if search.eight_bit:
             points = self._to_eight_bits(search, points)
-        success = (
-            search.goal.met(search.rows, oracle.labels(search.rows, points)) if judged else search.fooled
-        )
+        success = search.goal.met(search.rows, oracle.labels(search.rows, points)) if judged else search.fooled
         return Result(
             adversarial=points,
             success=success,

@@ -52,12 +52,7 @@ def _advance(points: Tensor, direction: Tensor, distance: Tensor) -> Tensor:
 
 
 def bisect(
-    fools: Callable[[Tensor, Tensor], Tensor],
-    rows: Tensor,
-    x: Tensor,
-    points: Tensor,
-    rounds: int,
-    norm: Norm,
+    fools: Callable[[Tensor, Tensor], Tensor], rows: Tensor, x: Tensor, points: Tensor, rounds: int, norm: Norm
 ) -> Tensor:
     """Pulls `points`, which fool, toward the inputs `x` for as long as they still do."""
     delta = points - x

@@ -41,9 +41,7 @@ class Corners(BoundedAttack, name="corners"):
             return cross_entropy if rivals is None else partial(_lead, rivals[rows])
 
         low, high = (ball.project(search.rows, search.x + side) for side in (-1, 1))
-        trials = torch.where(
-            (ball.sample(search.generator) if start is None else start) > (low + high) / 2, high, low
-        )
+        trials = torch.where((ball.sample(search.generator) if start is None else start) > (low + high) / 2, high, low)
         points, promise = trials.clone(), torch.zeros_like(trials)
         gains = torch.full_like(search.merit, -torch.inf)
         rates, stalls = torch.full_like(gains, FIRST_RATE), torch.zeros_like(gains)

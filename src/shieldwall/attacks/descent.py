@@ -36,9 +36,7 @@ class Descent(BoundedAttack):
             moved = here.add(ball.steepest(here, gradient), alpha=step_size)
             points.index_copy_(0, rows, ball.project(rows, moved))
         rows = search.pending()
-        if (
-            self.steps * self.restarts == 1 and start is search.x
-        ):  # a lone step has no rival to be weighed against
+        if self.steps * self.restarts == 1 and start is search.x:  # a lone step has no rival to be weighed against
             search.best[rows] = points[rows]
         else:
             search.finish(loss, rows, points[rows])

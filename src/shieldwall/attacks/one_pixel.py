@@ -38,9 +38,7 @@ class OnePixel(Attack, name="onepixel"):
         fitness = search.x.new_full(shape[:2], -torch.inf)
         for step, pending in search.steps(self.steps + 1):
             for rows in pending.split(max(1, search.oracle.batch_size // self.population)):
-                children = (
-                    self._breed(parents[rows], fitness[rows], search.generator) if step else parents[rows]
-                )
+                children = self._breed(parents[rows], fitness[rows], search.generator) if step else parents[rows]
                 gain = self._try(search, rows, children)
                 better = gain >= fitness[rows]
                 parents[rows] = torch.where(better[..., None, None], children, parents[rows])
@@ -56,18 +54,12 @@ class OnePixel(Attack, name="onepixel"):
     def _try(self, search: Search, rows: Tensor, candidates: Tensor) -> Tensor:
         """The gain of each candidate. Each sample's most promising one goes to the search."""
         owners, genes = rows.repeat_interleave(self.population), candidates.flatten(0, 1)
-        parts = zip(
-            owners.split(search.oracle.batch_size), genes.split(search.oracle.batch_size), strict=True
-        )
-        scores = torch.cat(
-            [search.oracle.scores(owner, _paint(search.x[owner], gene)) for owner, gene in parts]
-        )
+        parts = zip(owners.split(search.oracle.batch_size), genes.split(search.oracle.batch_size), strict=True)
+        scores = torch.cat([search.oracle.scores(owner, _paint(search.x[owner], gene)) for owner, gene in parts])
         gain = search.goal.gain(cross_entropy, owners, scores)
         leaders = search.goal.lead(owners, scores).view(len(rows), -1).argmax(1)
         leaders += self.population * torch.arange(len(rows), device=rows.device)
-        search.consider(
-            rows, _paint(search.x[rows], genes[leaders]), gain[leaders], scores[leaders], final=True
-        )
+        search.consider(rows, _paint(search.x[rows], genes[leaders]), gain[leaders], scores[leaders], final=True)
         return gain.view(len(rows), -1)
 
     def _stops_early(self) -> bool:

@@ -54,16 +54,12 @@ class Oracle:
                 return function(points)
             return torch.cat([function(part) for part in points.split(self.batch_size)])
 
-    def gradient(
-        self, objective: Objective, rows: Tensor, points: Tensor
-    ) -> tuple[Tensor, Tensor | None, Tensor]:
+    def gradient(self, objective: Objective, rows: Tensor, points: Tensor) -> tuple[Tensor, Tensor | None, Tensor]:
         """The objective's values, its scores, and its gradient."""
         values, scores, jacobian = self.jacobian(objective, rows, points)
         return values, scores, jacobian[:, 0]
 
-    def jacobian(
-        self, objective: Objective, rows: Tensor, points: Tensor
-    ) -> tuple[Tensor, Tensor | None, Tensor]:
+    def jacobian(self, objective: Objective, rows: Tensor, points: Tensor) -> tuple[Tensor, Tensor | None, Tensor]:
         """As `gradient`, with one gradient for each column of values, all from one forward pass."""
         draws = [self._differentiate(objective, rows, points) for _ in range(self.victim.draws)]
         values, scores, jacobians = zip(*draws, strict=True)

@@ -127,9 +127,7 @@ class Search:
             return self.on_scores(loss, rows)
         return lambda points: (self.goal.gain(own_loss, rows, points), None)
 
-    def consider(
-        self, rows: Tensor, points: Tensor, gain: Tensor, scores: Tensor | None, final: bool
-    ) -> None:
+    def consider(self, rows: Tensor, points: Tensor, gain: Tensor, scores: Tensor | None, final: bool) -> None:
         """Keeps the highest gains, and under `stop_early` retires the samples that are fooled."""
         self._first[rows] = self._first[rows].where(~self._first[rows].isnan(), gain)
         self._peak[rows] = self._peak[rows].fmax(gain)
@@ -170,9 +168,7 @@ class Search:
             return self.fooled[rows]
         return self.goal.lead(rows, self.oracle.scores(rows, points)) > 0
 
-    def keep_closest(
-        self, rows: Tensor, points: Tensor, fooled: Tensor, norm: Norm | Literal["l0"]
-    ) -> Tensor:
+    def keep_closest(self, rows: Tensor, points: Tensor, fooled: Tensor, norm: Norm | Literal["l0"]) -> Tensor:
         """Keeps the nearest point that fools, and returns the distances."""
         distance = length(points - self.x.index_select(0, rows), norm)
         self.keep(rows, points, torch.where(fooled, -distance, -torch.inf), fooled)

@@ -52,9 +52,7 @@ class _Patches:
     def __init__(self, search: Search, eps: float) -> None:
         self.shape = search.x.shape[1:]
         self.x = (
-            search.x.flatten(1, -3)
-            if search.x.ndim > 3
-            else search.x.reshape(len(search.x), 1, -1, self.shape[-1])
+            search.x.flatten(1, -3) if search.x.ndim > 3 else search.x.reshape(len(search.x), 1, -1, self.shape[-1])
         )
         self.channels, self.height, self.width = self.x.shape[1:]
         self.eps = eps
@@ -115,9 +113,7 @@ class _L2Patches(_Patches):
         filled, emptied = self.windows(len(rows), height, width), self.windows(len(rows), height, width)
         energy = delta.square().sum(2, keepdim=True)
         unused = (self.eps**2 - energy.sum(1, keepdim=True)).clamp_min(0) / self.channels
-        patch = _unit_channels(
-            self._bumps(len(rows), height, width) + _unit_channels(delta.gather(2, filled))
-        )
+        patch = _unit_channels(self._bumps(len(rows), height, width) + _unit_channels(delta.gather(2, filled)))
         delta.scatter_(2, emptied, 0).scatter_(2, filled, 0)
         freed = (energy - delta.square().sum(2, keepdim=True)).clamp_min(0)
         return delta.scatter_(2, filled, patch * (freed + unused).sqrt()).add_(x).view_as(points)

@@ -141,9 +141,7 @@ def _checked_output(model: Function, example: Tensor) -> Tensor:
     if not output.is_floating_point():
         raise InputError("The model must return scores, not labels. Wrap it to give one-hot floats.")
     if output.isnan().any():
-        raise InputError(
-            "The model gives NaN scores for clean inputs. Check its weights and its preprocessing."
-        )
+        raise InputError("The model gives NaN scores for clean inputs. Check its weights and its preprocessing.")
     return output
 
 
