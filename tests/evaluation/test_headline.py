@@ -10,7 +10,7 @@ from pyautoattack import AutoAttack
 from torch import nn
 
 import shieldwall as sw
-from shieldwall.attacks.corners import Corners
+from shieldwall.attacks import Corners
 from shieldwall.evaluation import EvaluationSettings
 from shieldwall.evaluation.journal import Journal
 from shieldwall.evaluation.target import Target

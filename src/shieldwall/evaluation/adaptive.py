@@ -10,8 +10,7 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from shieldwall.attacks import APGD, MIM, PGD, Attack, Square, Victim
-from shieldwall.attacks.corners import Corners
+from shieldwall.attacks import APGD, MIM, PGD, Attack, Corners, Square, Victim
 from shieldwall.attacks.losses import margin
 from shieldwall.defense import Defense
 from shieldwall.evaluation import checks

@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from shieldwall.attacks import APGD, BoundedAttack
-from shieldwall.attacks.corners import Corners
+from shieldwall.attacks import APGD, BoundedAttack, Corners
 from shieldwall.attacks.norms import Norm
 from shieldwall.defense import Defense
 from shieldwall.evaluation.target import Target

@@ -26,7 +26,9 @@ def gaussian_noise(x: Tensor, seed: int, speckle: bool, variance: NonNegativeFlo
 @define({"noise_salt": {"salt": 1}, "noise_pepper": {"salt": 0}, "noise_salt_pepper": {"salt": 0.5}}, channels=None)
 def impulse_noise(x: Tensor, seed: int, salt: Share, amount: Share = 0.05) -> Tensor:
     """Turn a share of the values white (salt) or black."""
-    draw = x.new_empty(x.shape).uniform_(generator=_generator(x, seed))
+    # Drawing is most of the cost, so each 64 random bits serve four values.
+    bits = x.new_empty(-(-x.numel() // 4), dtype=torch.int64).random_(-(2**63), None, generator=_generator(x, seed))
+    draw = bits.view(torch.uint16)[: x.numel()].view(x.shape).to(x.dtype).div_(2**16)
     white = torch.lt(draw, amount * salt, out=torch.empty_like(draw))
     return white.addcmul_(x, draw.ge_(amount))
 

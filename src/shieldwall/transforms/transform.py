@@ -14,6 +14,8 @@ from shieldwall.randomness import derive_seed
 from shieldwall.tensors import ROUNDING_SLACK, ArrayLike, as_inputs, as_tensor, batches
 from shieldwall.transforms.definition import TRANSFORMS
 
+BATCH_VALUES = 2**21
+
 
 class Step:
     """One registered function with its parameters, clipped to [0, 1]."""
@@ -71,7 +73,7 @@ class Transform(nn.Module):
         x = as_inputs(x)
         if len(x) == 0:
             return x.clone()
-        parts = [self.run(x[rows], derive_seed(seed, rows.start)) for rows in batches(x)]
+        parts = [self.run(x[rows], derive_seed(seed, rows.start)) for rows in batches(x, BATCH_VALUES)]
         return parts[0] if len(parts) == 1 else torch.cat(parts)
 
     def run(self, x: Tensor, seed: int | None) -> Tensor:
