@@ -1,7 +1,9 @@
 import json
 import shutil
+from pathlib import Path
 
 import pytest
+import safetensors.torch
 import torch
 from torch import nn
 
@@ -32,6 +34,15 @@ def test_every_transformation_and_architecture_survives(tmp_path, photos):
     loaded = sw.load(tmp_path, "cpu")
     assert (loaded.classes, loaded.strategy) == (("cat", "<dog>"), "avel")
     assert torch.equal(loaded.member_logits(x, seed=0), defense.member_logits(x, seed=0))
+
+
+def test_a_defense_in_format_version_1_still_opens_whole():
+    folder = Path(__file__).parent / "format_1"
+    defense, expected = sw.load(folder, "cpu"), safetensors.torch.load_file(folder / "expected.safetensors")
+    torch.testing.assert_close(defense.member_logits(expected["x"]), expected["members"], atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(defense.undefended(expected["x"]), expected["undefended"], atol=1e-4, rtol=1e-4)
+    assert (defense.classes, defense.strategy, defense.budget["eps"]) == (("dark", "light"), "avep", 0.1)
+    assert defense.detector.kind == "disagreement"
 
 
 def test_overwrites_only_when_asked_and_only_its_own_files(defense, folder):

@@ -67,7 +67,7 @@ def select(
         best = search.run()
         smaller = search.subset(best)
         sections = [_choice(search, best), _front(search, best), _members(search, best)]
-    budget = {"eps": chosen.eps, "norm": chosen.norm}
+    budget: dict[str, Any] = {"eps": chosen.eps, "norm": chosen.norm}
     confirmation = evaluate(
         smaller, confirming, threats="adaptive", effort=chosen.effort, seed=chosen.seed, progress=progress, **budget
     )

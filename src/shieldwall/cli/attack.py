@@ -66,12 +66,8 @@ def attack(
         print_json(summary)
         return
     distance = summary["median_distance"]
-    print_table(
-        [
-            ["samples", summary["samples"]],
-            *([key.replace("_", " "), f"{summary[key]:.1%}"] for key in ("clean_accuracy", "accuracy", "success_rate")),
-            [f"median {chosen.measure.capitalize()} distance", "-" if distance is None else f"{distance:.3g}"],
-            ["contact sheet", output / "sheet.png"],
-        ]
-    )
+    rows = [("samples", str(summary["samples"]))]
+    rows += [(key.replace("_", " "), f"{summary[key]:.1%}") for key in ("clean_accuracy", "accuracy", "success_rate")]
+    rows.append((f"median {chosen.measure.capitalize()} distance", "-" if distance is None else f"{distance:.3g}"))
+    print_table([*rows, ("contact sheet", output / "sheet.png")])
     print(*summary["remedies"], "One attack does not show robustness: `shieldwall evaluate` does.", sep="\n")

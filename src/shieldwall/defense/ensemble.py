@@ -38,6 +38,8 @@ class Vote(NamedTuple):
 class Defense(nn.Module):
     """An ensemble of weak defenses. It always runs as in eval mode, and gives gradients for inputs only."""
 
+    detector: Detector | None
+
     def __init__(
         self,
         members: Iterable[Member],
@@ -233,7 +235,7 @@ class Defense(nn.Module):
                 member.cost = member.measure_cost(self._example(member.device))
         self._members = nn.ModuleList(members)
         # A threshold holds only for the members that it was calibrated with.
-        self.detector: Detector | None = None
+        self.detector = None
 
     def _example(self, device: torch.device) -> Tensor:
         values = torch.arange(16 * math.prod(self.input_shape), device=device)

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 TILE, GAP, LINE = 140, 10, 14
-CAPTION_WIDTH = 25
+CAPTION_WIDTH = 26
 
 
 def to_picture(image: np.ndarray[Any, Any]) -> Image.Image:
