@@ -13,7 +13,7 @@ from shieldwall.transforms.separable import blur
 
 NAMES = list(TRANSFORMS)
 SURROGATES = [name for name in NAMES if TRANSFORMS[name].surrogate not in (None, straight_through)]
-SURROGATES.remove("threshold")  # Its gradient has the identity's sign.
+SATURATING = ["threshold", "feature_std_norm", "sample_std_norm"]
 
 
 @pytest.fixture(params=NAMES)
@@ -80,7 +80,15 @@ def test_true_gradients_match_finite_differences(name):
     assert change.item() == pytest.approx((slope * step).sum().item(), rel=tolerance)
 
 
-@pytest.mark.parametrize("name", SURROGATES)
+@pytest.mark.parametrize("name", SATURATING)
+def test_clipped_values_that_an_attacker_can_move_have_a_gradient(name, test_digits):
+    x = test_digits[0][:2]
+    weights = torch.randn(x.shape, generator=torch.Generator().manual_seed(0))
+    slopes = gradient(sw.transforms.get(name), x, weights)
+    assert (slopes.sign() == weights.sign())[x == 0].float().mean() > 0.8
+
+
+@pytest.mark.parametrize("name", [name for name in SURROGATES if name not in SATURATING])
 def test_surrogates_steer_better_than_the_identity(name, photos):
     transform, x, eps = sw.transforms.get(name), photos[..., ::2, ::2], 8 / 255
     weights = blur(torch.randn(x.shape, generator=torch.Generator().manual_seed(0)), 0.7)
