@@ -1,6 +1,7 @@
 """`select`: search for a smaller defense, confirm it with the adaptive attack, and account for the choice."""
 
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from pathlib import Path
 from statistics import mean
 from typing import Any
@@ -113,23 +114,14 @@ def _choice(search: Search, best: Candidate) -> Section:
 
 def _front(search: Search, best: Candidate) -> Section:
     tried = sorted(search.attacked, key=search.latency)
-    front = [
-        each
-        for i, each in enumerate(tried)
-        if all(search.attacked[each] > search.attacked[faster] for faster in tried[:i])
-    ]
+    attacked = [search.attacked[each] for each in tried]
     lines = {
-        "zero-knowledge": [search.accuracy(each, search.unaware) for each in front],
-        "quick adaptive attack": [search.attacked[each] for each in front],
+        "zero-knowledge": [search.accuracy(each, search.unaware) for each in tried],
+        "quick adaptive attack": attacked,
+        "its front": list(accumulate(attacked, max)),
     }
-    chart = Chart(
-        "front",
-        "ms for one sample",
-        "accuracy",
-        [search.latency(each) for each in front],
-        lines,
-        marked=search.latency(best),
-    )
+    latencies = [search.latency(each) for each in tried]
+    chart = Chart("front", "ms for one sample", "accuracy", latencies, lines, marked=search.latency(best))
     columns = {"ms": ".2f", "strategy": "", "quick adaptive attack": PERCENT, "members": ""}
     rows = [
         [
@@ -140,7 +132,7 @@ def _front(search: Search, best: Candidate) -> Section:
         ]
         for each in tried
     ]
-    text = "The candidates that no faster one matches. The dotted line is the one chosen."
+    text = "Each candidate that was attacked. The front is the best within a latency; the dotted line is the choice."
     return Section("Robustness against latency", text, [chart, Table("candidates", columns, rows, folded=True)])
 
 
