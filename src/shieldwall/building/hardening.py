@@ -77,7 +77,7 @@ class Hardening:
         runs = len(pool) + self.trainer.images
         auditions = {pool[0]: self._audition(pool[0], runs)}
         steps = self.settings.plan(len(self.trainer.training))[1]
-        telling = AUDITION_SHARE * self.seconds / runs >= TELLING_STEPS * auditions[pool[0]]["seconds an epoch"] / steps
+        telling = self._audition_seconds(runs) >= TELLING_STEPS * auditions[pool[0]]["seconds an epoch"] / steps
         if not telling:
             self.progress.note(
                 "The time budget is too short to compare recipes on this data. Raise it for a better defense."
@@ -125,7 +125,7 @@ class Hardening:
                 recipe=recipe,
                 arch=self.small_arch,
                 epochs=epochs,
-                seconds=AUDITION_SHARE * self.seconds / runs,
+                seconds=self._audition_seconds(runs),
             )
             # Always giving the commonest class cannot be attacked, and must not win for that.
             robust = 0 if self._guesses(member) else self._screen([member], share=0.5)
@@ -196,6 +196,10 @@ class Hardening:
         return screen(
             defense, as_inputs(data.samples), data.labels, settings.eps or 0, settings.norm, settings.seed
         ).accuracy
+
+    def _audition_seconds(self, runs: int) -> float:
+        """A very short budget gives more of itself: the wrong recipe would cost more than the time."""
+        return max(AUDITION_SHARE * self.seconds / runs, min(0.04 * self.seconds, 3))
 
     def _time_left(self) -> float:
         return (1 - CHOICE_SHARE) * self.seconds - self.progress.elapsed

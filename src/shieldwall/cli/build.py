@@ -35,6 +35,7 @@ def build(
     strategy: Strategy = None,
     epochs: int | None = None,
     validation: float | None = None,
+    sigma: float | None = None,
     detector: str | None = None,
     false_alarm: float | None = None,
     limit: int | None = None,
@@ -53,6 +54,8 @@ def build(
         A folder of IDX files, or an .npz file. Its training split is used.
     time_budget
         The most minutes that hardening may take, 25 by default. More buys robustness.
+    sigma
+        The standard deviation of the smoothing preset's noise, 0.25 by default.
     detector
         disagreement, squeezing or none.
     false_alarm
@@ -80,6 +83,7 @@ def build(
         eps=eps,
         norm=norm,
         time_budget=time_budget,
+        sigma=sigma,
         detector=detector,
         false_alarm=false_alarm,
         preset=preset,
@@ -96,8 +100,8 @@ def build(
     defense = sw.build(
         data, output=output, overwrite=overwrite, device=device, **settings.model_dump(exclude_unset=True)
     )
-    seconds = time.perf_counter() - start
+    seconds, count = time.perf_counter() - start, len(defense.members)
     if json:
-        print_json({"defense": str(output), "members": len(defense.members), "seconds": round(seconds, 1)})
+        print_json({"defense": str(output), "members": count, "seconds": round(seconds, 1)})
     else:
-        print(f"Saved {len(defense.members)} members to {output} in {seconds:.0f} s.")
+        print(f"Saved {output}, with {count} member{'s' * (count > 1)}, in {seconds:.0f} s.")
