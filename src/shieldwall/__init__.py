@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from shieldwall.errors import InputError
 
 if TYPE_CHECKING:
-    from shieldwall import attacks, data, models, transforms
+    from shieldwall import attacks, data, models, privacy, transforms
     from shieldwall.building import build, select, train_member
     from shieldwall.defense import Defense, Member, load
     from shieldwall.evaluation import evaluate
@@ -23,6 +23,7 @@ __all__ = [
     "evaluate",
     "load",
     "models",
+    "privacy",
     "select",
     "train_member",
     "transforms",

@@ -8,6 +8,10 @@ class InputError(ValueError):
     """Says what is wrong, where, and the remedy."""
 
 
+def missing_extra(what: str, extra: str) -> InputError:
+    return InputError(f"{what} needs the `{extra}` extra. In Shieldwall's checkout, run: pip install '.[{extra}]'")
+
+
 def unknown_name(kind: str, name: str, known: Iterable[str], remedy: str = "") -> InputError:
     """The error for a name that is not among `known`, with the likeliest corrections."""
     names = sorted(known)

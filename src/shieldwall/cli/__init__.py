@@ -12,7 +12,10 @@ from shieldwall.cli.evaluate import evaluate
 from shieldwall.cli.info import info
 from shieldwall.cli.listing import list_
 from shieldwall.cli.predict import predict
+from shieldwall.cli.privacy import privacy
+from shieldwall.cli.reproduce import reproduce
 from shieldwall.cli.select import select
+from shieldwall.cli.serve import serve
 from shieldwall.errors import InputError
 
 USER_ERROR, INTERRUPTED = 2, 130
@@ -23,9 +26,11 @@ app = App(
     default_parameter=Parameter(negative=()),
     result_action="return_value",
 )
-COMMANDS: list[Callable[..., object]] = [demo, build, predict, evaluate, attack, select, info, list_]
+COMMANDS: list[Callable[..., object]] = [demo, build, predict, evaluate, attack, select, serve, info, list_]
 for order, command in enumerate(COMMANDS):
     app.command(command, sort_key=order)
+app.command(privacy)
+app.command(reproduce)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -1,0 +1,3 @@
+from cyclopts import App
+
+reproduce = App(name="reproduce", help="Run a paper's studies again.")

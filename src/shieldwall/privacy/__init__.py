@@ -1,0 +1,1 @@
+"""Hiding a private attribute from classifiers that read someone's ratings."""
