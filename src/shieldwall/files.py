@@ -11,18 +11,28 @@ from shieldwall.errors import InputError
 TEMPORARY_SUFFIX = ".shieldwall-partial"
 
 
-def write_atomically(path: Path, content: bytes | str) -> None:
-    """After a crash, `path` holds its old content or the new, never a part."""
+@contextmanager
+def replacing(path: Path, private: bool = False) -> Iterator[Path]:
+    """An empty file to fill, which then takes the place of `path`.
+
+    After a crash, `path` holds its old content or the new, never a part. A `private` file is its owner's alone from
+    the moment it exists.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{secrets.token_hex(8)}{TEMPORARY_SUFFIX}")
     try:
-        with temporary.open("wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
-            file.flush()
+        temporary.touch(0o600 if private else 0o666, exist_ok=False)
+        yield temporary
+        with temporary.open("r+b") as file:
             os.fsync(file.fileno())
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: bytes | str, private: bool = False) -> None:
+    with replacing(path, private) as temporary:
+        temporary.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
 @contextmanager
