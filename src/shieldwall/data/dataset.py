@@ -59,6 +59,11 @@ class Dataset:
     def input_shape(self) -> tuple[int, ...]:
         return tuple(self.samples.shape[1:])
 
+    @property
+    def streamed(self) -> bool:
+        """Whether the samples stay on disk. `samples[rows]` then reads those rows."""
+        return not isinstance(self.samples, Tensor)
+
     @cached_property
     def fingerprint(self) -> str:
         """Recognizes these samples again, as bytes or as floats, and under any labels."""

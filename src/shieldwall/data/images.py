@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import torch
@@ -27,11 +28,13 @@ def find_images(paths: Iterable[Path]) -> list[Path]:
     return files
 
 
-def read_image(path: str | Path, shape: Sequence[int] | None = None, longest_side: int | None = None) -> Tensor:
+def read_image(
+    path: str | Path | IO[bytes], shape: Sequence[int] | None = None, longest_side: int | None = None
+) -> Tensor:
     """C x H x W bytes: upright, on black where transparent, and stretched to `shape` if one is given."""
     if shape is not None and (len(shape) != 3 or shape[0] not in (1, 3)):
         raise InputError(f"An image file cannot give a sample of shape {tuple(shape)}.")
-    image = _decode(Path(path))
+    image = _decode(path, path if isinstance(path, str | Path) else getattr(path, "name", "The file"))
     if shape is not None:
         image = image.convert("L" if shape[0] == 1 else "RGB").resize((shape[2], shape[1]), Image.Resampling.BICUBIC)
     if longest_side is not None:
@@ -39,11 +42,11 @@ def read_image(path: str | Path, shape: Sequence[int] | None = None, longest_sid
     return torch.from_numpy(np.atleast_3d(np.array(image))).permute(2, 0, 1)
 
 
-def _decode(path: Path) -> Image.Image:
+def _decode(file: str | Path | IO[bytes], path: object) -> Image.Image:
     too_large = InputError(f"{path} has more than {MAX_PIXELS:,} pixels. Shrink it first.")
     try:
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-            opened = Image.open(path, formats=FORMATS)
+            opened = Image.open(file, formats=FORMATS)
         with opened:
             if opened.width * opened.height > MAX_PIXELS:
                 raise too_large

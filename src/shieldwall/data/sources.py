@@ -9,6 +9,7 @@ import numpy as np
 from shieldwall.data.dataset import Dataset
 from shieldwall.data.idx import read_idx_folder
 from shieldwall.data.npz import read_npz
+from shieldwall.data.parquet import read_parquet_folder
 from shieldwall.errors import InputError, unknown_name
 from shieldwall.tensors import ArrayLike
 
@@ -23,6 +24,8 @@ def load(path: str | Path, split: Split = "train") -> Dataset:
         raise unknown_name("split", split, ["train", "test"])
     if not path.exists():
         raise InputError(f"{path} does not exist. Name a folder of IDX files or an .npz file.")
+    if any(path.glob("*.parquet")):
+        return read_parquet_folder(path, split)
     if path.is_dir():
         return read_idx_folder(path, split)
     if path.suffix.lower() == ".npz":
