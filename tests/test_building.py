@@ -9,7 +9,6 @@ import torch
 
 import shieldwall as sw
 from shieldwall.building.members import Trainer
-from shieldwall.models import ARCHITECTURES
 from shieldwall.transforms import Transform
 
 QUICK = {"epochs": 1, "progress": False}
@@ -52,7 +51,7 @@ def test_an_interrupted_overwrite_leaves_the_old_defense(digits_npz, tmp_path, m
     assert sw.load(tmp_path).members[0].name == "png_1"
 
 
-@pytest.mark.parametrize("arch", list(ARCHITECTURES))
+@pytest.mark.parametrize("arch", ["compact", "lenet", "mlp", "svm"])
 def test_every_architecture_learns(arch, digit_splits, test_digits):
     state = torch.get_rng_state()
     member = sw.train_member("rotate_90", digit_splits[0], arch=arch, epochs=2, limit=2000, validation=0.2)

@@ -60,12 +60,13 @@ class Trainer:
         transform = self.fitted(transform)
         blueprint = self.blueprint(transform, arch)
         model = blueprint.create(seed)
+        architecture = ARCHITECTURES[blueprint.name]
         run = partial(
             fit,
             model,
             labels=self.training.labels.to(self.device),
-            training=settings.model_copy(update={"epochs": epochs or settings.epochs}),
-            learning_rate=ARCHITECTURES[blueprint.name].learning_rate,
+            training=settings.model_copy(update={"epochs": epochs or settings.epochs}).over(architecture.training),
+            objective=architecture.loss,
             seed=seed,
             seconds=seconds,
             advance=advance,

@@ -8,6 +8,7 @@ import torch
 from pydantic import PositiveInt
 from torch import nn
 
+from shieldwall.models.training import LEARNING_RATE, Loss, Training
 from shieldwall.notation import parse_call
 from shieldwall.parameters import check_parameters
 from shieldwall.randomness import isolated_randomness
@@ -20,7 +21,14 @@ F = TypeVar("F", bound=Callable[..., nn.Module])
 @dataclass(frozen=True)
 class Architecture:
     function: Callable[..., nn.Module]
-    learning_rate: float
+    training: Training
+    """How it is trained, where the user does not say."""
+    loss: Loss | None
+    static: bool
+
+    @property
+    def learning_rate(self) -> float:
+        return self.training.learning_rate or LEARNING_RATE
 
 
 ARCHITECTURES: Registry[Architecture] = Registry(
@@ -31,14 +39,26 @@ ARCHITECTURES: Registry[Architecture] = Registry(
 @overload
 def register(function: F, /) -> F: ...
 @overload
-def register(*, name: str | None = None, learning_rate: float = ...) -> Callable[[F], F]: ...
 def register(
-    function: F | None = None, /, *, name: str | None = None, learning_rate: float = 3e-3
+    *, name: str | None = None, loss: Loss | None = None, static: bool = False, **training: Any
+) -> Callable[[F], F]: ...
+def register(
+    function: F | None = None,
+    /,
+    *,
+    name: str | None = None,
+    loss: Loss | None = None,
+    static: bool = False,
+    **training: Any,
 ) -> F | Callable[[F], F]:
-    """Make `function(input_shape, classes, **parameters)`, which returns a module, usable by name."""
+    """Make `function(input_shape, classes, **parameters)`, which returns a module, usable by name.
+
+    `training` holds its own defaults for the settings of `Training`, such as `learning_rate`. A `static` module
+    runs the same operations on every batch, in any memory layout, which lets a GPU replay them.
+    """
 
     def decorate(function: F) -> F:
-        ARCHITECTURES.add(name or function.__name__, Architecture(function, learning_rate))
+        ARCHITECTURES.add(name or function.__name__, Architecture(function, Training(**training), loss, static))
         return function
 
     return decorate(function) if function else decorate

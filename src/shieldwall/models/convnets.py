@@ -8,13 +8,12 @@ from torch import nn
 
 from shieldwall.errors import InputError
 from shieldwall.models.architecture import register
-
-Shape = tuple[int, ...]
+from shieldwall.models.layers import Shape, image_shape
 
 LENET_SIDES = range(10, 129)
 
 
-@register(learning_rate=1e-2)
+@register(learning_rate=1e-2, static=True)
 def compact(
     input_shape: Shape,
     classes: int,
@@ -25,7 +24,7 @@ def compact(
 
     `depth` is the number of convolutions in each stage but the first and the last.
     """
-    channels, *sides = _image_shape("compact", input_shape)
+    channels, *sides = image_shape("compact", input_shape)
     layers: list[nn.Module] = []
     stage = 0
     while stage < 3 or max(sides) > 4:
@@ -47,10 +46,10 @@ def compact(
     )
 
 
-@register(learning_rate=2e-3)
+@register(learning_rate=2e-3, static=True)
 def lenet(input_shape: Shape, classes: int) -> nn.Module:
     """The paper's network: two convolutions and a dense layer of 4,096."""
-    channels, *sides = _image_shape("lenet", input_shape)
+    channels, *sides = image_shape("lenet", input_shape)
     if any(side not in LENET_SIDES for side in sides):
         raise InputError(
             f"lenet takes sides of {LENET_SIDES[0]} to {LENET_SIDES[-1]} pixels, not {sides}. Use compact."
@@ -76,9 +75,3 @@ def _convolution(inputs: int, outputs: int, size: int, stride: int) -> list[nn.M
         nn.BatchNorm2d(outputs),
         nn.ReLU(inplace=True),
     ]
-
-
-def _image_shape(name: str, shape: Shape) -> Shape:
-    if len(shape) != 3:
-        raise InputError(f"{name} takes C x H x W images, not samples of shape {shape}.")
-    return shape

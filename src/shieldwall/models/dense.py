@@ -9,7 +9,7 @@ from torch import nn
 from shieldwall.models.architecture import register
 
 
-@register(learning_rate=5e-3)
+@register(learning_rate=5e-3, static=True)
 def mlp(input_shape: tuple[int, ...], classes: int, width: Annotated[int, Field(ge=1, le=4096)] = 256) -> nn.Module:
     """Two hidden dense layers, for inputs that are not images."""
     return nn.Sequential(

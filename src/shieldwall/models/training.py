@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
@@ -17,6 +17,10 @@ from shieldwall.settings import Settings
 
 MIN_EPOCHS, MAX_EPOCHS, MIN_STEPS = 2, 30, 400
 WARM_UP = 0.2
+LEARNING_RATE = 3e-3
+
+Loss = Callable[[Any, Tensor, Tensor, int], Tensor]
+"""From a model, a batch, its labels and the number of training samples to the value to minimize."""
 
 
 class Diverged(InputError):
@@ -33,6 +37,12 @@ class Training(Settings):
     """The peak rate; by default the architecture's."""
     schedule: Literal["one-cycle", "constant"] = "one-cycle"
     weight_decay: NonNegativeFloat = 0.05
+    augment: Literal["auto", "none"] = "auto"
+
+    def over(self, usual: "Training") -> "Training":
+        """`usual`, with the settings that were given here."""
+        given = self.model_fields_set & Training.model_fields.keys()
+        return usual.model_copy(update={key: value for key in given if (value := getattr(self, key)) is not None})
 
     def plan(self, samples: int) -> tuple[int, int]:
         """The epochs, and the steps in each."""
@@ -51,8 +61,9 @@ def fit(
     labels: Tensor,
     training: Training,
     *,
-    learning_rate: float,
+    learning_rate: float = LEARNING_RATE,
     seed: int,
+    objective: Loss | None = None,
     prepare: Callable[[Tensor, Tensor, float], Tensor] = lambda x, y, fraction: x,
     seconds: float = math.inf,
     advance: Callable[[float], object] = lambda _: None,
@@ -83,7 +94,7 @@ def fit(
             elif fraction >= 1:
                 break
             optimizer.param_groups[0]["lr"] = peak * training.rate_factor(min(fraction, 1))
-            loss = F.cross_entropy(model(x), y)
+            loss = objective(model, x, y, len(labels)) if objective else F.cross_entropy(model(x), y)
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
