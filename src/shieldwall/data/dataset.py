@@ -1,15 +1,18 @@
 """Samples with their labels, kept as compactly as they came."""
 
 import hashlib
+import mmap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from shieldwall.data.shaping import Form
+from shieldwall.data.stream import Stream
 from shieldwall.errors import InputError
 from shieldwall.randomness import generator
 from shieldwall.tensors import ArrayLike, as_inputs, as_labels, as_tensor, batches
@@ -17,43 +20,79 @@ from shieldwall.tensors import ArrayLike, as_inputs, as_labels, as_tensor, batch
 MAX_BYTES = 16 * 2**30
 MAX_CLASSES = 100_000
 TEST_SHARE = 0.1
+DIGEST_BYTES = 6
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    samples: Tensor
-    """uint8, or float32 in [0, 1]. Images are N x C x H x W."""
+    samples: Tensor | Stream
+    """uint8, or float32 in [0, 1]. Images are N x C x H x W. `samples[rows]` is always a tensor."""
     labels: Tensor
     classes: tuple[str, ...]
     positions: Tensor
     """Where each sample stands in the data as it came."""
     undivided: bool = False
-    """Whether this is from a file that has no training and test splits."""
+    """Whether this is from data that has no training and test splits."""
+    named: bool = False
+    """Whether the labels came as names, which may look like numbers."""
 
     @classmethod
     def of(cls, samples: ArrayLike, labels: ArrayLike, classes: Sequence[str] | None = None) -> Self:
         """Images may be N x H x W, or have their channels last. Labels are indices, one-hot rows or names."""
-        x = as_tensor(samples, "images")
-        if x.ndim == 3:
-            x = x[:, None]
-        elif x.ndim == 4 and x.shape[3] <= 4 and x.shape[1] not in (1, 3):
-            x = x.permute(0, 3, 1, 2)
-        return cls.as_given(x, labels, classes)
+        return cls.shaped(samples, labels, classes, Form())
 
     @classmethod
-    def as_given(cls, x: Tensor, labels: ArrayLike, classes: Sequence[str] | None = None) -> Self:
+    def as_given(cls, x: ArrayLike, labels: ArrayLike, classes: Sequence[str] | None = None) -> Self:
         """As `of`, for samples that have their final shape."""
-        if x.ndim < 2 or x.numel() == 0:
+        return cls.shaped(x, labels, classes, Form(signals=True))
+
+    @classmethod
+    def shaped(cls, x: ArrayLike, labels: ArrayLike, classes: Sequence[str] | None, form: Form) -> Self:
+        x = x if isinstance(x, np.memmap) else as_tensor(x, "images")
+        if x.ndim < 2 or 0 in x.shape:
             raise InputError(f"There are no samples in shape {tuple(x.shape)}. Give a batch with at least one image.")
-        y, names = _indexed(labels, len(x), classes)
-        x = x.detach().cpu()
-        return cls((x if x.dtype == torch.uint8 else as_inputs(x)).contiguous(), y, names, torch.arange(len(x)))
+        samples: Tensor | Stream
+        if isinstance(x, np.memmap):
+            samples = Stream.of(lambda rows: compact(form.arranged(_read_mapped(x, rows))), len(x))
+            if not (form.size or form.streams(samples.shape)):
+                samples = samples.in_memory()
+        else:
+            samples = compact(form.arranged(x))
+        return cls.labeled(samples, labels, classes).resized(form)
+
+    @classmethod
+    def settled(cls, stream: Stream, labels: ArrayLike, classes: Sequence[str] | None, form: Form) -> Self:
+        """From samples that are slow to read: in memory if they fit, else read once when first needed."""
+        return cls.labeled(stream, labels, classes)._settled(stream, form)
+
+    @classmethod
+    def labeled(cls, samples: Tensor | Stream, labels: ArrayLike, classes: Sequence[str] | None) -> Self:
+        if not len(samples):
+            raise InputError("There are no samples.")
+        values = labels.detach().cpu().numpy() if isinstance(labels, Tensor) else np.asarray(labels)
+        y, names = _indexed(values, len(samples), classes)
+        return cls(samples, y, names, torch.arange(len(samples)), named=values.dtype.kind in "USO")
+
+    def resized(self, form: Form) -> Self:
+        if form.size is None:
+            return self
+        stream = Stream.of(lambda rows: form.resized(self.samples[rows]), len(self))
+        if not form.streams(stream.shape):
+            return self._settled(stream, form)
+        if stream.shape == self.samples.shape:
+            return self
+        return self._settled(replace(stream, signature=self.fingerprint), form)
+
+    def _settled(self, stream: Stream, form: Form) -> Self:
+        samples = stream.spooled() if form.streams(stream.shape) else stream.in_memory(form.progress)
+        return replace(self, samples=samples)
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, rows: slice | Tensor) -> Self:
-        return replace(self, samples=self.samples[rows], labels=self.labels[rows], positions=self.positions[rows])
+        samples = self.samples.subset(rows) if isinstance(self.samples, Stream) else self.samples[rows]
+        return replace(self, samples=samples, labels=self.labels[rows], positions=self.positions[rows])
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -68,9 +107,20 @@ class Dataset:
     def fingerprint(self) -> str:
         """Recognizes these samples again, as bytes or as floats, and under any labels."""
         digest = hashlib.sha256(repr(tuple(self.samples.shape)).encode())
-        for batch in self.inputs():
-            digest.update((batch * 65535).round_().to(torch.uint16).contiguous().numpy().data)
+        if isinstance(self.samples, Stream) and self.samples.signature:
+            digest.update(self.samples.signature.encode() + self.samples.rows.numpy().tobytes())
+        else:
+            for batch in self._canonical():
+                digest.update(batch.data)
         return digest.hexdigest()
+
+    def digests(self) -> Iterator[bytes]:
+        """A short fingerprint for each sample."""
+        for batch in self._canonical():
+            yield from (hashlib.sha256(sample.data).digest()[:DIGEST_BYTES] for sample in batch)
+
+    def _canonical(self) -> Iterator[np.ndarray[Any, Any]]:
+        return ((batch * 65535).round_().to(torch.uint16).contiguous().numpy() for batch in self.inputs())
 
     @property
     def labels_fingerprint(self) -> str:
@@ -78,7 +128,10 @@ class Dataset:
 
     def inputs(self, device: torch.device | None = None) -> Iterator[Tensor]:
         """The samples as float batches of a bounded size."""
-        return (as_inputs(self.samples[rows].to(device)) for rows in batches(self.samples))
+        return (as_inputs(self.samples[rows].to(device)) for rows in self.batches())
+
+    def batches(self, values: int = 2**20) -> list[slice]:
+        return batches(torch.empty(self.samples.shape, device="meta"), values)
 
     def split(self, share: float, seed: int) -> tuple[Self, Self]:
         """The rest, and a random `share`."""
@@ -106,7 +159,7 @@ class Dataset:
         """With labels that index `classes`. Labels that came as numbers stay as they are."""
         if self.classes == tuple(classes):
             return self
-        if self.classes == _numerals(len(self.classes)):
+        if self.classes == _numerals(len(self.classes)) and not (self.named and set(self.classes) <= set(classes)):
             labels = self.labels
             unknown = [str(label) for label in labels[labels >= len(classes)].unique().tolist()]
         else:
@@ -118,13 +171,26 @@ class Dataset:
         return replace(self, labels=labels, classes=tuple(classes))
 
 
+def compact(x: Tensor) -> Tensor:
+    """As a dataset keeps its samples."""
+    x = x.detach().cpu()
+    return (x if x.dtype == torch.uint8 else as_inputs(x)).contiguous()
+
+
+def _read_mapped(array: np.memmap[Any, Any], rows: Tensor) -> Tensor:
+    values = np.asarray(array[rows.numpy()], array.dtype.newbyteorder("="))
+    # Pages that were read would go on counting as this process's memory.
+    if array.mode == "r" and isinstance(array.base, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+        array.base.madvise(mmap.MADV_DONTNEED)
+    return as_tensor(values, "images")
+
+
 def check_size(size: int, source: object) -> None:
     if size > MAX_BYTES:
         raise InputError(f"{source} holds {size / 2**30:.0f} GiB; the limit is {MAX_BYTES // 2**30} GiB.")
 
 
-def _indexed(labels: ArrayLike, count: int, classes: Sequence[str] | None) -> tuple[Tensor, tuple[str, ...]]:
-    values = labels.detach().cpu().numpy() if isinstance(labels, Tensor) else np.asarray(labels)
+def _indexed(values: np.ndarray[Any, Any], count: int, classes: Sequence[str] | None) -> tuple[Tensor, tuple[str, ...]]:
     names = None if classes is None else tuple(str(name) for name in classes)
     if values.dtype.kind in "USO":
         found, values = np.unique(values.astype(str), return_inverse=True)

@@ -5,30 +5,41 @@ import math
 import re
 import struct
 import zlib
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from shieldwall.data.dataset import Dataset, check_size
+from shieldwall.data.splits import choose_part
 from shieldwall.errors import InputError
 
 PREFIXES = {"train": "train", "test": "t10k|test"}
 UNSIGNED_BYTES = b"\0\0\x08"
 
 
-def read_idx_folder(folder: Path, split: str) -> Dataset:
-    images, labels = (_read(_find(folder, split, part)) for part in ("images", "labels"))
+def is_idx(path: Path) -> bool:
+    return any(_pattern(split, part).fullmatch(path.name) for split in PREFIXES for part in ("images", "labels"))
+
+
+def read_idx_folder(folder: Path, files: list[Path], split: str) -> Dataset:
+    """`files` are those in `folder` that `is_idx` accepts."""
+    present = {name for name in PREFIXES if any(_pattern(name, "images").fullmatch(path.name) for path in files)}
+    chosen, undivided = choose_part(present, split, folder)
+    images, labels = (_read(_find(folder, files, chosen or split, part)) for part in ("images", "labels"))
     if len(images) != len(labels):
-        raise InputError(f"{folder} has {len(images)} {split} images but {len(labels)} labels.")
-    return Dataset.of(images, labels)
+        raise InputError(f"{folder} has {len(images)} {chosen} images but {len(labels)} labels.")
+    return replace(Dataset.of(images, labels), undivided=undivided)
 
 
-def _find(folder: Path, split: str, part: str) -> Path:
-    pattern = re.compile(rf".*({PREFIXES[split]}).{part}.idx\d.ubyte(\.gz)?", re.IGNORECASE)
-    # torchvision keeps them in raw/, and some archives put each in a folder of its own name.
-    nearby = sorted([*folder.glob("[!.]*"), *folder.glob("*/[!.]*")], key=lambda path: len(path.parts))
-    found = [path for path in nearby if pattern.fullmatch(path.name) and path.is_file()]
+def _pattern(split: str, part: str) -> re.Pattern[str]:
+    return re.compile(rf".*({PREFIXES[split]}).{part}.idx\d.ubyte(\.gz)?", re.IGNORECASE)
+
+
+def _find(folder: Path, files: list[Path], split: str, part: str) -> Path:
+    pattern = _pattern(split, part)
+    found = [path for path in files if pattern.fullmatch(path.name) and path.is_file()]
     example = f"{PREFIXES[split].partition('|')[0]}-{part}-idx{3 if part == 'images' else 1}-ubyte"
     if not found:
         raise InputError(f"{folder} has no {split} {part}. Expected a file such as {example}[.gz].")

@@ -1,69 +1,142 @@
 """Image files, read so that one picture gives one tensor however it was saved."""
 
+import io
+import os
+import threading
 import warnings
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
 from shieldwall.errors import InputError
 
 MAX_PIXELS = 150_000_000
 FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
-SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm", ".avif"}
+SUFFIXES = {f".{name}" for name in "png jpg jpeg jpe jfif bmp gif tif tiff webp pbm pgm ppm avif".split()}  # noqa: SIM905
+# Photos that cannot be read. Passing over them like other files would lose data unnoticed.
+FOREIGN_SUFFIXES = {".heic", ".heif", ".jxl"}
+# What archivers and file servers leave beside photos, apart from hidden files.
+LITTER = {"__MACOSX", "@eaDir", "__pycache__"}
+
+ImageFile = str | Path | IO[bytes]
+
+# Warning filters belong to the whole process.
+_opening = threading.Lock()
+
+
+def visible(folder: Path) -> list[Path]:
+    return [folder / name for name in sorted(os.listdir(folder)) if name[0] != "." and name not in LITTER]  # noqa: PTH208
+
+
+def images_below(folder: Path, above: frozenset[Path] = frozenset()) -> list[Path]:
+    """The images in and below `folder`, in a fixed order. Links are followed, but not in circles."""
+    if (real := folder.resolve()) in above:
+        return []
+    entries, found = visible(folder), []
+    converted = {path.stem for path in entries if path.suffix.lower() in SUFFIXES}
+    for path in entries:
+        suffix = path.suffix.lower()
+        if path.is_dir():
+            found += images_below(path, above | {real})
+        elif suffix in SUFFIXES or (suffix in FOREIGN_SUFFIXES and path.stem not in converted):
+            found.append(path)
+    return found
 
 
 def find_images(paths: Iterable[Path]) -> list[Path]:
     """The files named, with each folder replaced by the images in and below it."""
     files = []
     for path in paths:
-        found = sorted(each for each in path.rglob("[!.]*") if each.suffix.lower() in SUFFIXES)
-        if path.is_dir() and not found:
+        if not (found := images_below(path) if path.is_dir() else [path]):
             raise InputError(f"{path} holds no images.")
-        files += found or [path]
+        files += found
     return files
 
 
-def read_image(
-    path: str | Path | IO[bytes], shape: Sequence[int] | None = None, longest_side: int | None = None
-) -> Tensor:
-    """C x H x W bytes: upright, on black where transparent, and stretched to `shape` if one is given."""
-    if shape is not None and (len(shape) != 3 or shape[0] not in (1, 3)):
-        raise InputError(f"An image file cannot give a sample of shape {tuple(shape)}.")
-    image = _decode(path, path if isinstance(path, str | Path) else getattr(path, "name", "The file"))
+def read_image(path: ImageFile, shape: Sequence[int] | None = None, longest_side: int | None = None) -> Tensor:
+    """C x H x W bytes: upright, in sRGB, on black where transparent, and stretched to `shape` if one is given.
+
+    `path` may be a binary file object, which messages call by its `name` if it has one.
+    """
     if shape is not None:
-        image = image.convert("L" if shape[0] == 1 else "RGB").resize((shape[2], shape[1]), Image.Resampling.BICUBIC)
+        require_image_shape(shape)
+    image = decode(path, path if isinstance(path, str | Path) else getattr(path, "name", "The file"))
+    if shape is not None:
+        image = stretched(image, shape)
     if longest_side is not None:
         image.thumbnail((longest_side, longest_side))
-    return torch.from_numpy(np.atleast_3d(np.array(image))).permute(2, 0, 1)
+    return as_batch([image])[0]
 
 
-def _decode(file: str | Path | IO[bytes], path: object) -> Image.Image:
-    too_large = InputError(f"{path} has more than {MAX_PIXELS:,} pixels. Shrink it first.")
+def require_image_shape(shape: Sequence[int]) -> None:
+    if len(shape) != 3 or shape[0] not in (1, 3):
+        raise InputError(f"An image file cannot give a sample of shape {tuple(shape)}.")
+
+
+def stretched(image: Image.Image, shape: Sequence[int]) -> Image.Image:
+    mode, size = "L" if shape[0] == 1 else "RGB", (shape[2], shape[1])
+    image = image if image.mode == mode else image.convert(mode)
+    return image if image.size == size else image.resize(size, Image.Resampling.BICUBIC)
+
+
+def as_batch(images: Sequence[Image.Image]) -> Tensor:
+    """N x C x H x W bytes, from images of one size and mode."""
+    pixels = torch.frombuffer(bytearray().join(image.tobytes() for image in images), dtype=torch.uint8)
+    return pixels.view(len(images), images[0].height, images[0].width, -1).permute(0, 3, 1, 2)
+
+
+def decode(file: ImageFile, name: object) -> Image.Image:
+    """An upright gray or RGB image."""
     try:
-        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-            opened = Image.open(file, formats=FORMATS)
-        with opened:
-            if opened.width * opened.height > MAX_PIXELS:
-                raise too_large
-            image = ImageOps.exif_transpose(opened)
+        with _opening, warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+            image = Image.open(file, formats=FORMATS)
+        with image:
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            return plain(image, name)
+    except InputError:
+        raise
     except Image.DecompressionBombError:
-        raise too_large from None
+        raise InputError(f"{name} has more than {MAX_PIXELS:,} pixels. Shrink it first.") from None
     except FileNotFoundError:
-        raise InputError(f"{path} does not exist.") from None
-    except (OSError, SyntaxError) as error:
-        raise InputError(f"{path} is not a readable image ({', '.join(FORMATS)}): {error}.") from None
+        raise InputError(f"{name} does not exist.") from None
+    except UnidentifiedImageError:
+        raise InputError(f"{name} is not a readable image: it is none of {', '.join(FORMATS)}.") from None
+    except Exception as error:  # Pillow's decoders raise many kinds on damaged files.
+        raise InputError(f"{name} is not a readable image: {str(error).rstrip('.')}.") from None
+
+
+def plain(image: Image.Image, name: object) -> Image.Image:
+    """`image` upright, as 8-bit gray or sRGB, without transparency."""
+    image.load()
+    if image.getexif():
+        image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):
         # Pillow would clip these to 255 instead of scaling them.
-        values = np.asarray(image) / (1 if image.mode == "F" else 65535)
+        values = np.asarray(image) / np.float32(1 if image.mode == "F" else 65535)
         if not 0 <= values.min() <= values.max() <= 1:
-            raise InputError(f"{path} has values outside 16 bits, or floats outside [0, 1]. Save it as a PNG.")
+            raise InputError(f"{name} has values outside 16 bits, or floats outside [0, 1]. Save it as a PNG.")
         return Image.fromarray(np.rint(255 * values).astype(np.uint8))
-    mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
+    mode, profile = "L" if image.mode in ("1", "L", "LA") else "RGB", image.info.get("icc_profile")
+    if profile and mode == "RGB":
+        image = _in_srgb(image, profile)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
-    return image.convert(mode)
+    return image if image.mode == mode else image.convert(mode)
+
+
+def _in_srgb(image: Image.Image, profile: bytes) -> Image.Image:
+    # Viewers ignore a damaged profile, so the picture that people know is the one without it.
+    with suppress(OSError, ImageCms.PyCMSError):
+        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        if "srgb" not in ImageCms.getProfileDescription(source).lower():
+            mode = "RGBA" if image.has_transparency_data else "RGB"
+            colors = image if image.mode == "CMYK" else image.convert(mode)
+            return ImageCms.profileToProfile(colors, source, ImageCms.createProfile("sRGB"), outputMode=mode) or image
+    return image

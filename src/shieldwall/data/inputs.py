@@ -1,30 +1,42 @@
 """Unlabeled inputs, as `shieldwall predict` takes them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
+from shieldwall.data.arrays import read_arrays
 from shieldwall.data.images import find_images, read_image
-from shieldwall.data.npz import read_npz
+from shieldwall.data.shaping import Form, Size, parse_size
 from shieldwall.errors import InputError
-from shieldwall.tensors import as_inputs
+from shieldwall.tensors import as_inputs, batches
+
+BATCH_VALUES = 2**26
 
 
 def read_inputs(paths: Iterable[Path], shape: Sequence[int]) -> tuple[list[str], Tensor]:
     """A name for each sample, and the samples. An .npz file gives its test split, or all it has."""
-    names, parts = [], []
-    for path in find_images(paths):
-        if path.suffix.lower() == ".npz":
-            samples = read_npz(path, "test", labeled=False).samples
-            if samples.shape[1:] != tuple(shape):
-                raise InputError(f"{path} has samples of shape {tuple(samples.shape[1:])}, not {tuple(shape)}.")
-            names += [f"{path}[{index}]" for index in range(len(samples))]
-            parts.append(samples)
-        else:
-            names.append(str(path))
-            parts.append(read_image(path, shape)[None])
-    if any(part.is_floating_point() for part in parts):
-        parts = [as_inputs(part) for part in parts]
-    return names, torch.cat(parts)
+    names, parts = zip(*input_batches(paths, shape), strict=True)
+    floats = any(part.is_floating_point() for part in parts)
+    return [name for each in names for name in each], torch.cat([as_inputs(x) if floats else x for x in parts])
+
+
+def input_batches(
+    paths: Iterable[Path], shape: Sequence[int], size: Size | None = None
+) -> Iterator[tuple[list[str], Tensor]]:
+    """`read_inputs`, a bounded part at a time. With `size`, arrays are resized as pictures always are."""
+    form = Form(parse_size(size), tuple(shape))
+    for arrays, group in groupby(find_images(paths), lambda path: path.suffix.lower() in (".npy", ".npz")):
+        files = list(group)
+        if not arrays:
+            for rows in batches(torch.empty(len(files), *shape, device="meta"), BATCH_VALUES):
+                yield list(map(str, files[rows])), torch.stack([read_image(path, shape) for path in files[rows]])
+            continue
+        for path in files:
+            data = read_arrays(path, "test", form, labeled=False)
+            if data.input_shape != form.shape:
+                raise InputError(f"{path} has samples of shape {data.input_shape}, not {form.shape}.")
+            for rows in data.batches(BATCH_VALUES):
+                yield [f"{path}[{index}]" for index in data.positions[rows].tolist()], data.samples[rows]
