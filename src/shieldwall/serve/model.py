@@ -1,5 +1,6 @@
 """The defense being served: what it can be asked, and its replacement by a newer one."""
 
+import copy
 import os
 from collections.abc import Callable, Collection
 from pathlib import Path
@@ -51,6 +52,7 @@ class ServedModel:
         """Serve what the folder holds now. If that fails, the defense stays as it was."""
         defense = self._source if isinstance(self._source, Defense) else load(self._source.resolve(), self._device)
         if self._settings.strategy:
+            defense = copy.copy(defense)  # A caller's own keeps its strategy.
             defense.strategy = self._settings.strategy
         # Members are compiled on first use, which no client should wait for.
         example = torch.rand(2, *defense.input_shape, generator=generator(0))

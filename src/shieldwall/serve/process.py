@@ -1,17 +1,14 @@
 """The server as a process: its socket and its signals."""
 
 import errno
-import gc
 import ipaddress
 import logging
 import os
 import signal
 import socket
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from queue import SimpleQueue
 from typing import Any
 from urllib.parse import quote
 
@@ -22,6 +19,7 @@ from shieldwall.defense import Defense
 from shieldwall.errors import InputError
 from shieldwall.serve.app import create_app
 from shieldwall.serve.connection import Connection
+from shieldwall.serve.reloading import Reloader
 
 log = logging.getLogger(__name__)
 
@@ -34,9 +32,8 @@ def run(
     defense: Defense | str | Path, host: str = "127.0.0.1", port: int = 8000, device: str | None = None, **settings: Any
 ) -> None:
     """Serve until SIGINT or SIGTERM, and reload on SIGHUP. Call it from the main thread."""
-    # Unlike a lock, this queue is safe in a signal handler. True asks for a reload, and False for the end.
-    orders: SimpleQueue[bool] = SimpleQueue()
-    with _handling(["SIGHUP"], lambda: orders.put(True)), _listen(host, port) as listener:
+    reloader = Reloader()
+    with _handling(["SIGHUP"], reloader.order), _listen(host, port) as listener:
         app = create_app(defense, device, **settings)
         server = uvicorn.Server(
             uvicorn.Config(
@@ -52,16 +49,11 @@ def run(
                 timeout_graceful_shutdown=SHUTDOWN_SECONDS,
             )
         )
-        reloader = threading.Thread(target=_reload_on_order, args=(app, orders), name="shieldwall-reloading")
         # uvicorn raises the signal again once it has finished, which would make a clean stop look like a failure.
-        with _handling(["SIGINT", "SIGTERM"], lambda: setattr(server, "should_exit", True)):
-            reloader.start()
-            try:
-                _announce(app, listener)
-                server.run([listener])
-            finally:
-                orders.put(False)
-                reloader.join()
+        stopping = _handling(["SIGINT", "SIGTERM"], lambda: setattr(server, "should_exit", True))
+        with stopping, reloader.running(app.state.model, app.state.metrics):
+            _announce(app, listener)
+            server.run([listener])
     log.info("Stopped.")
 
 
@@ -88,25 +80,9 @@ def _listen(host: str, port: int) -> socket.socket:
 def _announce(app: FastAPI, listener: socket.socket) -> None:
     model, (address, port) = app.state.model, listener.getsockname()[:2]
     url = f"http://{f'[{address}]' if ':' in address else address}:{port}/v2/models/{quote(model.name)}"
-    log.info("Serving %s at %s (process %d).", model.defense, url, os.getpid())
+    log.info("Serving %s at %s (process %d).", repr(model.defense), url, os.getpid())
     if not ipaddress.ip_address(address).is_loopback and not app.state.settings.token:
         log.warning("There is no token, so anyone who can reach this machine may query the defense.")
-
-
-def _reload_on_order(app: FastAPI, orders: SimpleQueue[bool]) -> None:
-    model, reloads = app.state.model, app.state.metrics.reloads
-    while all([orders.get(), *(orders.get() for _ in range(orders.qsize()))]):  # One reload serves a burst of signals.
-        try:
-            model.reload()
-        except Exception as error:  # Whatever is wrong with the folder, the old defense still works.
-            reloads.labels("failed").inc()
-            unexpected = not isinstance(error, InputError | OSError)
-            log.error("The reload failed, and the old defense stays. %s", error, exc_info=unexpected)
-        else:
-            reloads.labels("ok").inc()
-            log.info("Reloaded %s.", model.defense)
-        # Weights held in cycles would otherwise stay until a full collection, which a steady server rarely needs.
-        gc.collect()
 
 
 @contextmanager

@@ -18,7 +18,7 @@ Array: TypeAlias = np.ndarray[Any, Any]
 
 INPUT = "input"
 JSON_LENGTH = "Inference-Header-Content-Length"
-DATATYPES = {"FP32": np.dtype("<f4"), "UINT8": np.dtype("u1"), "FP16": np.dtype("<f2"), "FP64": np.dtype("<f8")}
+DATATYPES = {"FP32": "<f4", "UINT8": "u1", "FP16": "<f2", "FP64": "<f8"}
 # The protocol lets a server ignore parameters, but whoever sends these would misread the answer.
 REFUSED_PARAMETERS = ("classification", "shared_memory_region", "strategy", "seed")
 
@@ -103,8 +103,7 @@ def write_response(model: str, request: InferenceRequest, answers: Answers) -> R
         else:
             output["data"] = values.ravel().tolist()
         outputs.append(output)
-    content = {"model_name": model, "id": request.id or "", "outputs": outputs}
-    response = json_response(content)
+    response = json_response({"model_name": model, "id": request.id or "", "outputs": outputs})
     if not binary:
         return response
     headers = {JSON_LENGTH: str(len(response.body))}
@@ -116,7 +115,7 @@ def json_response(content: dict[str, Any]) -> Response:
 
 
 def _from_binary(binary: bytearray, tensor: RequestInput) -> Array:
-    dtype = DATATYPES[tensor.datatype]
+    dtype = np.dtype(DATATYPES[tensor.datatype])
     if len(binary) != (needed := math.prod(tensor.shape) * dtype.itemsize):
         raise InputError(f"{tensor.datatype} data of shape {tensor.shape} takes {needed} bytes, not {len(binary)}.")
     return np.frombuffer(binary, dtype)
