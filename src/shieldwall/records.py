@@ -44,6 +44,16 @@ class Chart:
     marked: float | None = None
     """An x to point out."""
     percent: bool = True
+    bands: Mapping[str, tuple[Sequence[float | None], Sequence[float | None]]] = field(default_factory=dict)
+    """For a line, the lowest and the highest value at each x."""
+    correlations: bool = False
+    """Whether the lines are the rows of a matrix with values from -1 to 1, drawn as colors."""
+    panels: Sequence["Chart"] = ()
+    """Small charts drawn in its place, each under its name, with one legend."""
+
+    @classmethod
+    def of_panels(cls, name: str, panels: Sequence["Chart"]) -> "Chart":
+        return cls(name, panels[0].x_label, panels[0].y_label, (), {}, panels=panels)
 
 
 class Tile(NamedTuple):

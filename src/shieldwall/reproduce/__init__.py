@@ -1,0 +1,1 @@
+"""The papers' studies, run again, with each claim set beside its measurement."""

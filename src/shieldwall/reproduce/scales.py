@@ -1,0 +1,25 @@
+"""How much of a paper's work to do."""
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+from shieldwall.errors import unknown_name
+from shieldwall.settings import Settings
+
+
+class Scale(Settings):
+    """Each paper adds its own sizes."""
+
+    name: str
+    """`quick` takes about 10 minutes on 2 cores, `standard` about 2 hours, and `paper` has the paper's sizes."""
+
+
+S = TypeVar("S", bound=Scale)
+
+
+def choose_scale(scale: str | S, named: Mapping[str, S]) -> S:
+    if not isinstance(scale, str):
+        return scale
+    if scale not in named:
+        raise unknown_name("scale", scale, named)
+    return named[scale]
