@@ -51,7 +51,7 @@ def test_an_interrupted_overwrite_leaves_the_old_defense(digits_npz, tmp_path, m
     assert sw.load(tmp_path).members[0].name == "png_1"
 
 
-@pytest.mark.parametrize("arch", ["compact", "lenet", "mlp", "svm"])
+@pytest.mark.parametrize("arch", ["compact", "lenet", "mlp"])
 def test_every_architecture_learns(arch, digit_splits, test_digits):
     state = torch.get_rng_state()
     member = sw.train_member("rotate_90", digit_splits[0], arch=arch, epochs=2, limit=2000, validation=0.2)

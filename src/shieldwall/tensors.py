@@ -31,7 +31,8 @@ def as_inputs(values: ArrayLike) -> Tensor:
     if x.ndim < 2:
         raise InputError(f"Inputs must be a batch, with one row a sample; got shape {tuple(x.shape)}.")
     if x.dtype == torch.uint8:
-        return x.float() / 255
+        # A GPU would multiply by the reciprocal of a plain number, and land one bit away.
+        return x.float().div_(torch.full((), 255.0, device=x.device))
     x = x.float()
     if x.numel() == 0:
         return x
@@ -61,6 +62,11 @@ def batches(x: Tensor, values: int = 2**20, extra: int = 0) -> list[slice]:
     """Slices of `x` with about `values` numbers each, counting `extra` more for every sample."""
     size = max(1, values // max(1, x.shape[1:].numel() + extra))
     return [slice(start, start + size) for start in range(0, len(x), size)]
+
+
+def device_of(model: object, default: torch.device) -> torch.device:
+    parameters = model.parameters() if isinstance(model, torch.nn.Module) else ()
+    return next((parameter.device for parameter in parameters), default)
 
 
 def choose_device(name: str | torch.device | None) -> torch.device:

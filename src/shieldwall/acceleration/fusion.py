@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING
 
-from torch import nn
+from torch import Tensor, nn
 
 if TYPE_CHECKING:
     from shieldwall.acceleration.stages import Stage
@@ -37,6 +37,15 @@ def fuse(layers: Sequence[nn.Module], kernels: bool) -> nn.Module:
     return fused[0] if len(fused) == 1 else nn.Sequential(*fused)
 
 
+class Bias(nn.Module):
+    def __init__(self, values: Tensor) -> None:
+        super().__init__()
+        self.values = nn.Parameter(values.view(-1, 1, 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.values
+
+
 class _Block:
     """A convolution or a linear layer, with the batch norm, ReLU and 2 x 2 max pooling that follow it."""
 
@@ -51,7 +60,7 @@ class _Block:
             self.relu = True
         elif _halves(layer) and isinstance(self.layer, nn.Conv2d) and not self.pool:
             self.pool = True
-        elif isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d) and not (self.relu or self.pool):
+        elif isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d) and not self.relu:
             return type(layer) is NORMS[type(self.layer)] and self._fold(layer)
         else:
             return False
@@ -61,6 +70,8 @@ class _Block:
         if norm.running_mean is None or norm.running_var is None or norm.num_features != len(self.weight):
             return False
         scale = (norm.running_var + norm.eps).rsqrt() * (1 if norm.weight is None else norm.weight.detach())
+        if self.pool and (scale < 0).any():  # it would turn the maximum into the minimum
+            return False
         self.weight = self.weight * scale.view(-1, *[1] * (self.weight.ndim - 1))
         self.bias = (self.bias - norm.running_mean) * scale + (0 if norm.bias is None else norm.bias.detach())
         return True
@@ -68,9 +79,14 @@ class _Block:
     def in_torch(self) -> Iterator[nn.Module]:
         layer = copy.deepcopy(self.layer)
         layer.weight, layer.bias = nn.Parameter(self.weight.clone()), nn.Parameter(self.bias.clone())
+        late_bias = self.pool and self.weight.is_cuda  # there, adding it is a pass of its own
+        if late_bias:
+            layer.bias = None
         yield layer
-        if self.pool:  # first, so that ReLU has a quarter of the work
+        if self.pool:  # first, so that what follows has a quarter of the work
             yield nn.MaxPool2d(2)
+        if late_bias:
+            yield Bias(self.bias.clone())
         if self.relu:
             yield nn.ReLU()
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from shieldwall.attacks.base import BoundedAttack
 from shieldwall.attacks.losses import LOSSES, Loss, dlr, margin
 from shieldwall.attacks.norms import Ball, per_sample
-from shieldwall.attacks.search import Search
+from shieldwall.attacks.search import Search, assign
 
 NEW_STEP_SHARE = 0.75
 REQUIRED_RISES = 0.75
@@ -38,25 +38,29 @@ class APGD(BoundedAttack, name="apgd"):
         points = ball.sample(search.generator) if start is None else start.clone()
         previous, best, best_gradient = points.clone(), points.clone(), torch.zeros_like(points)
         schedule = _Schedule(search.merit, 2 * self.eps, self.steps)
-        for step, rows in search.steps(self.steps):
+
+        def advance(rows: Tensor, phase: tuple[bool, int]) -> None:
+            moving, stretch = phase
             here = points.index_select(0, rows)
             gain, gradient = search.gradient(loss(rows), rows, here)
-            improved = schedule.record(rows, gain).nonzero()[:, 0]
-            best.index_copy_(0, rows[improved], here.index_select(0, improved))
-            best_gradient.index_copy_(0, rows[improved], gradient.index_select(0, improved))
-            if step in schedule.checkpoints:
-                stalled = per_sample(schedule.review(step)[rows], here)
+            improved = schedule.record(rows, gain)
+            assign(best, rows, here, improved)
+            assign(best_gradient, rows, gradient, improved)
+            if stretch:
+                stalled = per_sample(schedule.review(stretch)[rows], here)
                 # A random victim's best loss is mostly luck, and no place to go back to.
                 if not search.victim.random:
                     here = torch.where(stalled, best[rows], here)
                     gradient = torch.where(stalled, best_gradient[rows], gradient)
             stride = per_sample(schedule.step_size[rows], here)
             moved = ball.project(rows, here.addcmul(stride, ball.steepest(here, gradient)))
-            if step:
+            if moving:
                 coasted = 2 * here - previous.index_select(0, rows)
                 moved = ball.project(rows, coasted.lerp(moved, NEW_STEP_SHARE))
             previous.index_copy_(0, rows, here)
             points.index_copy_(0, rows, moved)
+
+        search.repeat(self.steps, advance, lambda step: (step > 0, schedule.checkpoints.get(step, 0)))
         rows = search.pending()
         search.finish(loss(rows), rows, points[rows])
 
@@ -85,12 +89,12 @@ class _Schedule:
         self._best[rows] = self._best[rows].fmax(gain)
         return improved
 
-    def review(self, step: int) -> Tensor:
-        """Which samples stalled."""
-        oscillates = self._rises <= REQUIRED_RISES * self.checkpoints[step]
-        self._halved = oscillates | (~self._halved & (self._best <= self._best_at_review))
-        self.step_size = torch.where(self._halved, self.step_size / 2, self.step_size)
-        self._best_at_review = self._best.clone()
+    def review(self, stretch: int) -> Tensor:
+        """Which samples stalled in the last `stretch` steps."""
+        oscillates = self._rises <= REQUIRED_RISES * stretch
+        self._halved.copy_(oscillates | (~self._halved & (self._best <= self._best_at_review)))
+        self.step_size.div_(1 + self._halved)
+        self._best_at_review.copy_(self._best)
         self._rises.zero_()
         return self._halved
 

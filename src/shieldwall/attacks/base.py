@@ -21,12 +21,13 @@ from shieldwall.errors import InputError
 from shieldwall.randomness import derive_seed, generator, isolated_randomness
 from shieldwall.registry import Registry
 from shieldwall.settings import Settings
-from shieldwall.tensors import ArrayLike, as_inputs, as_labels
+from shieldwall.tensors import ArrayLike, as_inputs, as_labels, device_of
 
 ATTACKS: Registry[type["Attack"]] = Registry("attack")
 
 MAX_BATCH = 256
 MAX_BATCH_FEATURES = 2**20
+GPU_FACTOR = 8
 
 
 class Attack(Settings):
@@ -95,12 +96,14 @@ class Attack(Settings):
         finished batch.
         """
         with torch.inference_mode(False), torch.no_grad():
-            inputs = as_inputs(x).detach().clone(memory_format=torch.contiguous_format)
+            given = as_inputs(x).detach()
+            inputs = given.to(device_of(model, given.device), memory_format=torch.contiguous_format, copy=True)
             classes, starts = self._checked(inputs, y, target, start)
             if not len(inputs):
-                return _empty_result(inputs, len(milestones))
+                return _empty_result(given.clone(), len(milestones))
             victim = Victim.of(model, inputs, accelerated=self._repays_acceleration())
-            size = victim.batch_size or max(1, min(MAX_BATCH, MAX_BATCH_FEATURES // inputs[0].numel()))
+            usual = max(1, min(MAX_BATCH, MAX_BATCH_FEATURES // inputs[0].numel()))
+            size = victim.batch_size or usual * (GPU_FACTOR if inputs.is_cuda else 1)
             parts = []
             for first in range(0, len(inputs), size):
                 batch, wanted, begin = (t if t is None else t[first : first + size] for t in (inputs, classes, starts))
@@ -115,9 +118,9 @@ class Attack(Settings):
                     parts.append(self._conclude(search, judged))
                 if progress:
                     progress(len(batch))
-            result = Result.join(parts)
+            result = Result.join(parts, given.device)
             if isinstance(x, Tensor) and x.dtype in (torch.float32, torch.float64):
-                untouched = result.adversarial == inputs
+                untouched = result.adversarial == given
                 result = replace(result, adversarial=torch.where(untouched, x.detach(), result.adversarial))
             return result
 
@@ -147,7 +150,7 @@ class Attack(Settings):
     ) -> Search:
         if classes is None:
             classes = oracle.clean_scores.argmax(1)
-        victim, goal = oracle.victim, Goal(classes, targeted)
+        victim, goal = oracle.victim, Goal(classes, targeted, oracle.victim.rounding)
         search = Search(
             oracle,
             goal,

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from shieldwall.attacks.losses import margin, score_of
 from shieldwall.attacks.norms import TINY, Norm, length, per_sample, unblocked, unit
-from shieldwall.attacks.search import ROUNDING_MARGIN, Search
+from shieldwall.attacks.search import Search
 
 
 class Crossing(NamedTuple):
@@ -32,7 +32,7 @@ def cross_linearized(search: Search, rows: Tensor, points: Tensor, rivals: Tenso
 
     values, scores, normals = search.oracle.jacobian(leads, rows, points)
     assert scores is not None
-    gaps = (-values).clamp_min(0) + 4 * ROUNDING_MARGIN * length(scores, "linf")[:, None]
+    gaps = (-values).clamp_min(0) + 4 * search.goal.rounding * length(scores, "linf")[:, None]
     slopes = unblocked(points[:, None], normals).flatten(2).norm(dim=2)
     nearest = (gaps / slopes).nan_to_num(torch.inf).argmin(1)
     slope, normal = score_of(slopes, nearest), normals[torch.arange(len(rows), device=rows.device), nearest]

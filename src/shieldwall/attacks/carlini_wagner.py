@@ -68,7 +68,7 @@ class CarliniWagner(Attack, name="cw"):
             assert scores is not None
             fooled = search.goal.lead(rows, scores) > self.confidence
             distance = search.keep_closest(rows, here, fooled, "l2")
-            fooled_at[rows[fooled]] = step
+            fooled_at[rows] = fooled_at[rows].masked_fill(fooled, step)
             recently[rows] = fooled_at[rows] > step - PATIENCE
             objective = distance**2 + weight[rows] * (self.confidence - gain).clamp_min(0)
             lowest[rows] = lowest[rows].fmin(objective)

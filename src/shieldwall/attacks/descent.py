@@ -27,7 +27,8 @@ class Descent(BoundedAttack):
         if start is None:
             start = ball.sample(search.generator) if self.random_start or restart else search.x
         points, velocity = start.clone(), torch.zeros_like(start)
-        for _, rows in search.steps(self.steps):
+
+        def advance(rows: Tensor, _: None) -> None:
             here = points.index_select(0, rows)
             _, gradient = search.gradient(loss, rows, here)
             if self.momentum:
@@ -35,6 +36,8 @@ class Descent(BoundedAttack):
                 velocity.index_copy_(0, rows, gradient)
             moved = here.add(ball.steepest(here, gradient), alpha=step_size)
             points.index_copy_(0, rows, ball.project(rows, moved))
+
+        search.repeat(self.steps, advance)
         rows = search.pending()
         if self.steps * self.restarts == 1 and start is search.x:  # a lone step has no rival to be weighed against
             search.best[rows] = points[rows]

@@ -25,6 +25,8 @@ class Oracle:
         self.gradients = torch.zeros_like(self.queries)
         self.met_nan = torch.zeros_like(self.queries, dtype=torch.bool)
         self.met_slope = torch.zeros_like(self.met_nan)
+        self.excused: Tensor | None = None
+        """Samples that are finished, but stay in the batch so that its shape does. They are not counted."""
 
     @property
     def clean_scores(self) -> Tensor:
@@ -48,7 +50,7 @@ class Oracle:
         return _mean([self._ask(function, rows, points) for _ in range(self.victim.draws)])
 
     def _ask(self, function: Function, rows: Tensor, points: Tensor) -> Tensor:
-        self.queries.index_add_(0, rows, torch.ones_like(rows))
+        self._count(self.queries, rows, 1)
         with torch.no_grad():
             if len(points) <= self.batch_size:
                 return function(points)
@@ -74,19 +76,23 @@ class Oracle:
             totals = values.reshape(len(points), -1).sum(0).unbind()
         gradients = [_slope(total, points, keep_graph=total is not totals[-1]) for total in totals]
         jacobian = torch.stack(gradients, 1) if len(gradients) > 1 else gradients[0][:, None]
-        self.gradients.index_add_(0, rows, torch.full_like(rows, len(totals)))
+        self._count(self.gradients, rows, len(totals))
         return values.detach(), None if scores is None else scores.detach(), self._repair(rows, jacobian)
+
+    def _count(self, counts: Tensor, rows: Tensor, each: int) -> None:
+        counts.index_add_(0, rows, torch.full_like(rows, each) if self.excused is None else each * ~self.excused[rows])
 
     def _repair(self, rows: Tensor, jacobian: Tensor) -> Tensor:
         size = length(jacobian, "linf")
-        if (broken := ~size.isfinite()).any():
-            self.met_nan[rows[broken]] = True
+        # On a GPU, repairing what is whole takes less time than waiting to hear whether it is.
+        if size.is_cuda or not size.isfinite().all():
+            self.met_nan[rows] |= ~size.isfinite()
             # An infinite slope still has a direction; it gets the steepest finite size.
             size = length(jacobian.nan_to_num(0, 0, 0), "linf")
             limit = per_sample(torch.where(size > 0, size, 1), jacobian)
             jacobian = jacobian.nan_to_num(0).clamp(-limit, limit)
             size = length(jacobian, "linf")
-        self.met_slope[rows[size > 0]] = True
+        self.met_slope[rows] |= size > 0
         return jacobian
 
 

@@ -31,8 +31,8 @@ class Result:
     remedies: tuple[str, ...] = ()
 
     @classmethod
-    def join(cls, parts: Sequence[Self]) -> Self:
+    def join(cls, parts: Sequence[Self], device: torch.device) -> Self:
         names = [field.name for field in fields(cls) if field.name != "remedies"]
-        tensors = {name: torch.cat([getattr(part, name) for part in parts]) for name in names}
+        tensors = {name: torch.cat([getattr(part, name) for part in parts]).to(device) for name in names}
         remedies = dict.fromkeys(remedy for part in parts for remedy in part.remedies)
         return cls(**tensors, remedies=tuple(remedies))

@@ -1,18 +1,30 @@
 """The state of an attack on one batch: its goal, which samples are left, and the best point of each."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
+from shieldwall.acceleration.replay import Replay
 from shieldwall.attacks.losses import Loss, margin, without
-from shieldwall.attacks.norms import Norm, length
+from shieldwall.attacks.norms import Norm, length, per_sample
 from shieldwall.attacks.oracle import Objective, Oracle
 
-ROUNDING_MARGIN = 2e-5
-"""A lead below this share of the scores' size may vanish on the real model, or in another batch."""
+# Fewer steps do not repay recording them. Between two looks at which samples are finished, so many are replayed.
+FEWEST_REPLAYS, REPLAYS_AT_ONCE = 6, 8
+
+
+def assign(table: Tensor, rows: Tensor, values: Tensor, chosen: Tensor) -> None:
+    """`table[rows[chosen]] = values[chosen]`, which on a GPU would wait for `chosen`."""
+    if not len(rows):
+        return
+    if table.is_cuda:
+        table.index_copy_(0, rows, values.where(per_sample(chosen, values), table.index_select(0, rows)))
+    else:
+        picked = chosen.nonzero()[:, 0]
+        table.index_copy_(0, rows[picked], values.index_select(0, picked))
 
 
 @dataclass(frozen=True)
@@ -21,6 +33,7 @@ class Goal:
 
     classes: Tensor
     targeted: bool
+    rounding: float
 
     def met(self, rows: Tensor, labels: Tensor) -> Tensor:
         return (labels == self.classes[rows]) == self.targeted
@@ -32,7 +45,7 @@ class Goal:
 
     def lead(self, rows: Tensor, scores: Tensor) -> Tensor:
         """Positive where the goal is met by more than rounding could undo."""
-        return self.gain(margin, rows, scores) - ROUNDING_MARGIN * length(scores.nan_to_num(0, 0, 0), "linf")
+        return self.gain(margin, rows, scores) - self.rounding * length(scores.nan_to_num(0, 0, 0), "linf")
 
 
 class Search:
@@ -71,20 +84,43 @@ class Search:
     def pending(self) -> Tensor:
         return (~self.done).nonzero()[:, 0]
 
-    def steps(self, count: int) -> Iterator[tuple[int, Tensor]]:
-        """Each step's number and the rows still to attack. Notes which were climbing at the end."""
+    @property
+    def replays(self) -> bool:
+        """Whether `repeat` records a step, which then must not wait for any value."""
+        victim = self.victim
+        return self.x.is_cuda and victim.static and victim.faithful and not victim.random and victim.loss is None
+
+    def steps(self, count: int, lazily: bool = False) -> Iterator[tuple[int, Tensor]]:
+        """Each step's number and the rows still to attack. Notes which were climbing at the end.
+
+        `lazily`, finished rows stay until they are the great majority.
+        """
         self._first.fill_(torch.nan)
         self._peak.fill_(-torch.inf)
         earlier = self._peak
         if self.victim.faithful:  # a whole run has fooled these already
             self.done |= self.fooled
         for step in range(count):
-            if not len(rows := self.pending()):
+            if not (lazily and step):
+                rows = self.pending()
+            elif self.stop_early and step % REPLAYS_AT_ONCE == 0 and 4 * len(left := self.pending()) <= len(rows):
+                rows = left
+            if not len(rows):
                 return
             if step == (3 * count + 3) // 4:
                 earlier = self._peak.clone()
             yield step, rows
         self.rising |= self._peak - earlier > 0.05 * (self._peak - self._first)
+
+    def repeat(
+        self, count: int, advance: Callable[[Tensor, Any], None], phase: Callable[[int], Hashable] = lambda _: None
+    ) -> None:
+        """`advance(rows, phase(step))` for each of the `steps`. It must change its state in place, as in a `Replay`."""
+        replay = Replay(advance, self.x.device, self.replays and count >= FEWEST_REPLAYS)
+        self.oracle.excused = self.done if replay.enabled and self.stop_early else None
+        for step, rows in self.steps(count, lazily=replay.enabled):
+            replay(rows, phase(step))
+        self.oracle.excused = None
 
     def rivals(self, count: int) -> Tensor:
         """The `count` likeliest other classes of each clean sample, best first."""
@@ -129,7 +165,7 @@ class Search:
 
     def consider(self, rows: Tensor, points: Tensor, gain: Tensor, scores: Tensor | None, final: bool) -> None:
         """Keeps the highest gains, and under `stop_early` retires the samples that are fooled."""
-        self._first[rows] = self._first[rows].where(~self._first[rows].isnan(), gain)
+        self._first[rows] = gain.where((first := self._first[rows]).isnan(), first)
         self._peak[rows] = self._peak[rows].fmax(gain)
         if self.victim.random:
             # A high loss on the way may be a lucky draw; where a run ends is not.
@@ -143,6 +179,8 @@ class Search:
         if self.stop_early:
             if scores is None or not self.victim.faithful:
                 fooled = self.confirmed(rows, points, fooled)
+            if self.oracle.excused is not None:
+                gain, fooled = gain.masked_fill(self.done[rows], -torch.inf), fooled | self.done[rows]
             self.done[rows] = fooled
         self.keep(rows, points, gain, fooled)
 
@@ -157,11 +195,9 @@ class Search:
     def keep(self, rows: Tensor, points: Tensor, merit: Tensor, fooled: Tensor) -> None:
         """A point that fools beats one that does not; between two alike, the higher merit wins."""
         was_fooled = self.fooled[rows]
-        better = torch.where(fooled == was_fooled, merit > self.merit[rows], fooled).nonzero()[:, 0]
-        winners = rows[better]
-        self.best.index_copy_(0, winners, points.index_select(0, better))
-        self.merit[winners] = merit[better]
-        self.fooled[winners] = fooled[better]
+        better = torch.where(fooled == was_fooled, merit > self.merit[rows], fooled)
+        for table, values in ((self.best, points), (self.merit, merit.to(self.merit)), (self.fooled, fooled)):
+            assign(table, rows, values, better)
 
     def fools(self, rows: Tensor, points: Tensor) -> Tensor:
         if not len(rows):

@@ -10,7 +10,7 @@ from torch import Tensor
 from shieldwall.attacks.base import BoundedAttack
 from shieldwall.attacks.losses import cross_entropy, margin
 from shieldwall.attacks.norms import TINY, Ball, length, unit
-from shieldwall.attacks.search import Search
+from shieldwall.attacks.search import Search, assign
 
 HALVINGS = (0.001, 0.005, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8)
 """The squares' area halves after each of these shares of the steps."""
@@ -32,16 +32,19 @@ class Square(BoundedAttack, name="square"):
         gains = torch.full_like(search.merit, -torch.inf)
         rows = search.pending()
         gains[rows] = search.query(loss, rows, points[rows])
-        for step, rows in search.steps(self.steps):
-            area = self.initial_area / 2 ** bisect_left(HALVINGS, step / self.steps)
+
+        def advance(rows: Tensor, halvings: int) -> None:
             here = points.index_select(0, rows)
-            trial = ball.project(rows, patches.propose(rows, here, area))
-            changed = length(trial - here, "linf").nonzero()[:, 0]
-            rows, trial = rows[changed], trial.index_select(0, changed)
+            trial = ball.project(rows, patches.propose(rows, here, self.initial_area / 2**halvings))
+            if not search.replays:
+                changed = length(trial - here, "linf").nonzero()[:, 0]
+                rows, trial = rows[changed], trial.index_select(0, changed)
             gain = search.query(loss, rows, trial)
-            better = (gain > gains[rows]).nonzero()[:, 0]
-            points.index_copy_(0, rows[better], trial.index_select(0, better))
-            gains[rows[better]] = gain[better]
+            better = gain > gains[rows]
+            assign(points, rows, trial, better)
+            assign(gains, rows, gain.to(gains), better)
+
+        search.repeat(self.steps, advance, lambda step: bisect_left(HALVINGS, step / self.steps))
         if search.victim.random:
             search.query(loss, search.rows, points, final=True)
 
@@ -56,7 +59,8 @@ class _Patches:
         )
         self.channels, self.height, self.width = self.x.shape[1:]
         self.eps = eps
-        self.generator = search.generator
+        # A recorded step draws from the global generator, which the attack has seeded and will restore.
+        self.generator = None if search.replays else search.generator
 
     def integers(self, limit: int, *shape: int) -> Tensor:
         return torch.randint(limit, shape, generator=self.generator, device=self.x.device)

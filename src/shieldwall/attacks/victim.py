@@ -11,6 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from shieldwall.acceleration import accelerate
+from shieldwall.acceleration.static import is_static
+from shieldwall.attacks.estimators import Estimator, is_estimator
 from shieldwall.attacks.norms import TINY
 from shieldwall.attacks.unmasking import Unmasking, are_probabilities
 from shieldwall.errors import InputError
@@ -19,6 +21,9 @@ from shieldwall.randomness import isolated_randomness
 log = logging.getLogger(__name__)
 
 Function: TypeAlias = Callable[[Tensor], Tensor]
+
+# A GPU's convolutions round their operands to 10 bits, unless they are told not to.
+ROUNDING, GPU_ROUNDING = 2e-5, 1e-3
 
 
 @runtime_checkable
@@ -58,6 +63,10 @@ class Victim:
     """The most samples in one call; by default chosen from their size."""
     remedies: tuple[str, ...] = ()
     """What was done to the model to make its gradients useful."""
+    rounding: float = ROUNDING
+    """A lead below this share of the scores' size may vanish on the real model, or in another batch."""
+    static: bool = False
+    """Promises that `scores` launches the same kernels on every call, so that a GPU can replay an attack's steps."""
 
     def averaged(self, draws: int) -> Self:
         """Expectation over transformation: the same victim, with every query averaged over `draws` calls."""
@@ -77,8 +86,13 @@ class Victim:
         """
         if isinstance(model, Victim):
             return model
+        if is_estimator(model):
+            estimator = Estimator(model, example)
+            return Victim(estimator.scores, estimator.labels)
         if not callable(model):
-            raise InputError(f"Expected a torch module or a Victim to attack, not a {type(model).__name__}.")
+            raise InputError(
+                f"Expected a torch module, a scikit-learn classifier or a Victim, not a {type(model).__name__}."
+            )
         if isinstance(model, Defended):
             return Victim(partial(_call, model), judge=model.predict, random=model.is_random)
         with isolated_randomness(0, example.device), torch.inference_mode(False):
@@ -95,9 +109,10 @@ def _plain_victim(model: Function, example: Tensor, accelerated: bool) -> Victim
     with torch.no_grad():
         random = not (torch.equal(state, torch.get_rng_state()) and torch.allclose(output, original(example)))
 
-    followed = original
+    followed, twin = original, None
     if accelerated and not random and isinstance(model, nn.Module) and _dtype(model) == torch.float32:
-        followed = _twin(model, example) or original
+        twin = _twin(model, example)
+        followed = original if twin is None else lambda x: twin(x.clone())
     remedies = list(dict.fromkeys(probe.remedies))
     lone = output.numel() == len(example)
     take_log = not lone and are_probabilities(unmasked)
@@ -113,16 +128,18 @@ def _plain_victim(model: Function, example: Tensor, accelerated: bool) -> Victim
         # A lone output is a probability if a sigmoid made it, and otherwise a logit.
         return _columns(Unmasking().logits(original, x) if lone else original(x)).argmax(1)
 
-    return Victim(scores, judge, random=random, faithful=True, remedies=tuple(remedies))
+    victim = Victim(scores, judge, random=random, faithful=True, remedies=tuple(remedies))
+    if not example.is_cuda:
+        return victim
+    return replace(victim, rounding=GPU_ROUNDING, static=twin is not None and is_static(twin))
 
 
-def _twin(model: nn.Module, example: Tensor) -> Function | None:
+def _twin(model: nn.Module, example: Tensor) -> nn.Module | None:
     try:
-        twin = accelerate(model, example)
+        return accelerate(model, example)
     except (TypeError, RuntimeError) as error:
         log.info("%s cannot be copied (%s), so it is attacked as it is.", type(model).__name__, error)
         return None
-    return lambda x: twin(x.clone())
 
 
 def _checked_output(model: Function, example: Tensor) -> Tensor:

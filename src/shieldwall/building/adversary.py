@@ -1,14 +1,15 @@
 """The attacker that a member meets in training. It goes through the member's own transformation."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
+from shieldwall.acceleration.replay import Replay
 from shieldwall.attacks.losses import cross_entropy
-from shieldwall.attacks.norms import BALLS, Norm
+from shieldwall.attacks.norms import BALLS
+from shieldwall.building.settings import BuildSettings
+from shieldwall.models import Training
 from shieldwall.randomness import derive_seed
 from shieldwall.settings import Settings
-from shieldwall.tensors import as_inputs
 from shieldwall.transforms import Transform
 
 
@@ -22,6 +23,8 @@ class Recipe(Settings):
     """The fraction of training over which the budget grows from zero. A full one at once can stop all learning."""
     shift: bool = False
     """Whether images are shifted by a few pixels first."""
+    scatter: float = 0
+    """If set, the attack starts from noise of this many budgets, and is not pulled back into the budget."""
 
     def __str__(self) -> str:
         steps = f"{len(self.strides)} step{'s' * (len(self.strides) > 1)}"
@@ -35,29 +38,35 @@ def pgd_strides(steps: int) -> tuple[float, ...]:
 class Adversary:
     """Turns a training batch into the transformed adversarial batch."""
 
-    def __init__(self, recipe: Recipe, transform: Transform, model: nn.Module, eps: float, norm: Norm) -> None:
-        self.recipe, self.transform, self.model, self.eps, self.norm = recipe, transform, model, eps, norm
+    def __init__(
+        self,
+        recipe: Recipe,
+        transform: Transform,
+        model: nn.Module,
+        settings: BuildSettings,
+        training: Training,
+        static: bool,
+        device: torch.device,
+    ) -> None:
+        self.recipe, self.transform, self.model, self.training = recipe, transform, model, training
+        self.eps, self.norm = settings.eps or 0, settings.norm
+        self._gradient = Replay(self._differentiate, device, static and transform.name == "identity")
 
-    def __call__(self, samples: Tensor, y: Tensor, fraction: float) -> Tensor:
-        x = as_inputs(samples)
-        x = _shifted(x) if self.recipe.shift else x
-        eps = self.eps * self.recipe.overshoot * min(1, fraction / self.recipe.ramp)
+    def __call__(self, x: Tensor, y: Tensor, fraction: float) -> Tensor:
+        eps, scatter = self.eps * self.recipe.overshoot * min(1, fraction / self.recipe.ramp), self.recipe.scatter
         ball, rows = BALLS[self.norm](x, eps), torch.arange(len(x), device=x.device)
-        points = ball.sample(torch.Generator(x.device).manual_seed(derive_seed(None)))
+        draws = torch.Generator(x.device).manual_seed(derive_seed(None))
+        points = x.add(ball.noise(draws), alpha=scatter * eps).clamp_(0, 1) if scatter else ball.sample(draws)
         self.model.eval()
         for stride in self.recipe.strides:
-            loss = cross_entropy(self.model(self.transform.run(points.requires_grad_(), None)), y).sum()
-            gradient = torch.autograd.grad(loss, points)[0].nan_to_num(0)
-            points = points.detach()
-            points = ball.project(rows, points.add(ball.steepest(points, gradient), alpha=stride * eps))
+            points = points.add(ball.steepest(points, self._gradient(points, y)), alpha=stride * eps)
+            points = points.clamp_(0, 1) if scatter else ball.project(rows, points)
         self.model.train()
         return self.transform.run(points, None)
 
-
-def _shifted(x: Tensor) -> Tensor:
-    """Each image moved by up to a sixteenth of its side, with its edge repeated."""
-    count, _, height, width = x.shape
-    reach = max(1, min(height, width) // 16)
-    views = F.pad(x, [reach] * 4, "replicate").unfold(2, height, 1).unfold(3, width, 1)
-    down, right = torch.randint(2 * reach + 1, (2, count), device=x.device)
-    return views[torch.arange(count, device=x.device), :, down, right]
+    def _differentiate(self, points: Tensor, y: Tensor) -> Tensor:
+        points = points.detach().requires_grad_()
+        transformed = self.transform.run(points, None)
+        with self.training.arithmetic(points.device):
+            logits = self.model(transformed)
+        return torch.autograd.grad(cross_entropy(logits.float(), y).sum(), points)[0].nan_to_num(0)

@@ -7,15 +7,17 @@ from functools import partial
 from itertools import cycle, islice
 from typing import Any
 
-from shieldwall.building import recipes
+from shieldwall.attacks import FGSM
+from shieldwall.building import photos, recipes
 from shieldwall.building.adversary import Recipe
 from shieldwall.building.members import Trainer
-from shieldwall.building.settings import distinct
+from shieldwall.building.settings import distinct, kinds
 from shieldwall.building.workshop import Workshop
 from shieldwall.defense import Defense, Member
 from shieldwall.errors import InputError
 from shieldwall.evaluation.screening import screen
 from shieldwall.models import Diverged
+from shieldwall.notation import parse_call
 from shieldwall.progress import Progress
 from shieldwall.tensors import as_inputs
 from shieldwall.transforms import get
@@ -56,11 +58,11 @@ class Hardening:
         chosen = [Recipe(**each) for each in plan["recipes"]]
         names = distinct([each.transform for each in chosen])
         trained: dict[Member, float] = {}
-        for name, recipe in zip(names, chosen, strict=True):
+        for name, recipe, arch in zip(names, chosen, cycle(kinds(plan["arch"])), strict=False):
             # A second try takes its time from the members still to come.
             if self.settings.time_budget and self._time_left() < plan["seconds"] / 4 and trained:
                 self.progress.note(f"{name} was left out: the time budget is spent.")
-            elif found := self._member(name, recipe, plan):
+            elif found := self._member(name, recipe, plan | {"arch": arch}):
                 trained[found[0]] = found[1]
         if not trained:
             raise InputError(
@@ -71,12 +73,22 @@ class Hardening:
         return [member for member in trained if member.name in names]
 
     def _plan(self) -> dict[str, Any]:
+        if photos.suits(self.trainer):
+            plan = photos.plan(self.trainer, self._time_left())
+            self.progress.advance(AUDITION_SHARE)
+        else:
+            plan = self._plan_by_auditions()
+        chosen = dict.fromkeys(str(Recipe(**each)) for each in plan["recipes"])
+        self.progress.note(f"Chose {plan['arch']}, with: {'; '.join(chosen)}.")
+        return plan
+
+    def _plan_by_auditions(self) -> dict[str, Any]:
         given = [repr(each) for each in self.settings.pool().values()]
         make = recipes.baseline if self.settings.kind.training == "pgd" else recipes.standard
         pool = [make(each, shift=False) for each in dict.fromkeys(given)] or recipes.candidates(self.trainer)
         runs = len(pool) + self.trainer.images
         auditions = {pool[0]: self._audition(pool[0], runs)}
-        steps = self.settings.plan(len(self.trainer.training))[1]
+        steps = self._length()[1]
         telling = self._audition_seconds(runs) >= TELLING_STEPS * auditions[pool[0]]["seconds an epoch"] / steps
         if not telling:
             self.progress.note(
@@ -103,17 +115,16 @@ class Hardening:
             arch = max(
                 (size for size in SIZES if epochs / SIZES[size] >= ENOUGH_EPOCHS), key=SIZES.__getitem__, default=arch
             )
-        self.progress.note(f"Chose {arch}, with: {'; '.join(map(str, dict.fromkeys(chosen)))}.")
         return {
             "auditions": {str(recipe): result for recipe, result in auditions.items()},
             "recipes": [recipe.model_dump(mode="json") for recipe in chosen],
             "expected": {recipe.transform: auditions[recipe]["robust"] for recipe in pool},
-            "arch": arch,
+            "arch": self.settings.arch or arch,
             "seconds": seconds if self.settings.time_budget else None,
         }
 
     def _audition(self, recipe: Recipe, runs: int) -> dict[str, float]:
-        epochs, steps = self.settings.plan(len(self.trainer.training))
+        epochs, steps = self._length()
         epochs = min(math.ceil(AUDITION_STEPS / steps), epochs)
         self.progress.describe(f"Trying {recipe}")
         result = {"clean": 0.0, "robust": 0.0}
@@ -145,7 +156,7 @@ class Hardening:
                 lambda done, share=share: self.progress.advance(done * share),  # type: ignore[misc]
                 recipe=tried,
                 arch=plan["arch"],
-                epochs=self.settings.epochs or EPOCHS,
+                epochs=self.settings.epochs or plan.get("epochs", EPOCHS),
                 seconds=min(plan["seconds"], max(self._time_left(), plan["seconds"] / 4))
                 if plan["seconds"]
                 else math.inf,
@@ -157,17 +168,24 @@ class Hardening:
             else:
                 robust = self.workshop.finding(title, partial(self._screen, [member]))
                 self.progress.note(f"{title}: {member.validation_accuracy:.1%} clean, {robust:.1%} attacked.")
-                if not (cause := self._collapse(member, robust, plan["expected"].get(recipe.transform, 0))):
+                if not (cause := self._collapse(member, robust, plan, tried)):
                     return member, robust
             self.progress.note(f"{title} collapsed: {cause}. It is {'retrained' if title == name else 'dropped'}.")
         return None
 
-    def _collapse(self, member: Member, robust: float, expected: float) -> str:
+    def _collapse(self, member: Member, robust: float, plan: dict[str, Any], recipe: Recipe) -> str:
         if self._guesses(member):
             return "it does no better than guessing"
-        if robust < expected / 2:
+        if recipe.scatter and robust < (stepped := self._after_one_step(member)) / 2:
+            return f"it keeps {stepped:.1%} after one step, so it learned to cheat the training attack"
+        if robust < (expected := plan.get("expected", {}).get(recipe.transform, 0)) / 2:
             return f"a short run had reached {expected:.1%} under attack, so it learned to cheat the training attack"
         return ""
+
+    def _after_one_step(self, member: Member) -> float:
+        data, attack = self.trainer.validation.limited(500), FGSM(eps=self.settings.eps, norm=self.settings.norm)
+        defense = Defense([member], data.input_shape, data.classes, "avel")
+        return 1 - attack.run(defense, data.samples[:], data.labels).success.double().mean().item()
 
     def _guesses(self, member: Member) -> bool:
         labels = self.trainer.validation.labels
@@ -200,6 +218,9 @@ class Hardening:
     def _audition_seconds(self, runs: int) -> float:
         """A very short budget gives more of itself: the wrong recipe would cost more than the time."""
         return max(AUDITION_SHARE * self.seconds / runs, min(0.04 * self.seconds, 3))
+
+    def _length(self) -> tuple[float, int]:
+        return self.trainer.how_to_train(parse_call(self.small_arch)[0]).plan(len(self.trainer.training))
 
     def _time_left(self) -> float:
         return (1 - CHOICE_SHARE) * self.seconds - self.progress.elapsed

@@ -38,6 +38,11 @@ def standard(transform: str, shift: bool) -> Recipe:
     return Recipe(transform=transform, strides=STEPS, shift=shift)
 
 
+def single_step(transform: str, shift: bool) -> Recipe:
+    """One step from strong noise, which keeps the network from learning to cheat it (de Jorge et al. 2022)."""
+    return Recipe(transform=transform, strides=(1.0,), scatter=2, ramp=0.3, shift=shift)
+
+
 def baseline(transform: str, shift: bool) -> Recipe:
     """Madry et al.'s PGD training."""
     return Recipe(transform=transform, strides=pgd_strides(BASELINE_STEPS), ramp=0.3, shift=shift)

@@ -1,15 +1,18 @@
 """What to build. The same names serve `sw.build`, a TOML file, the command line and the manifest."""
 
+import hashlib
 from collections import Counter
+from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_serializer, model_validator
 
 from shieldwall.budget import Eps, NormName, check_budget
 from shieldwall.building.presets import PRESETS, Preset
 from shieldwall.defense import STRATEGIES
 from shieldwall.defense.detector import DetectorKind, FalseAlarm
 from shieldwall.models import Training
+from shieldwall.notation import format_call, parse_calls
 from shieldwall.transforms import Transform, get
 
 UNDEFENDED = "undefended"
@@ -29,7 +32,10 @@ class BuildSettings(Training):
     sigma: PositiveFloat = 0.25
     """The standard deviation of the smoothing preset's noise."""
     arch: str | None = None
-    """By default `compact`, at a size that suits the time budget; `mlp` for inputs that are not images."""
+    """By default `swift` for color images, `compact` for others, and `mlp` for inputs that are not images.
+    Members take the kinds in `lenet+svm` in turn."""
+    init: Path | None = None
+    """A safetensors file of weights for `arch`, which every member starts from."""
     strategy: str = "mv"
     detector: DetectorKind | Literal["none"] | None = None
     """By default disagreement, or squeezing for a single member."""
@@ -76,6 +82,8 @@ class BuildSettings(Training):
         check_budget(self.eps or 0, self.norm)
         if adversarial and not self.eps:
             raise ValueError("eps must be above 0 to train against an attacker")
+        if self.init and len(kinds(self.arch) if self.arch else ()) != 1:
+            raise ValueError("init needs arch, to name the one architecture that its weights are for")
         if self.time_budget and not adversarial:
             raise ValueError("time_budget applies to the hardened and pgd-at presets. Set epochs instead")
         if STRATEGIES[self.strategy].draws > 1 and not (pool and all(each.random for each in pool.values())):
@@ -83,6 +91,15 @@ class BuildSettings(Training):
         if self.detector == "disagreement" and len(pool) == 1:
             raise ValueError("one member cannot disagree. Use the squeezing detector")
         return self
+
+    @model_serializer(mode="wrap", when_used="json")
+    def _as_recorded(self, dump: Any) -> dict[str, Any]:
+        """What was left to the architecture is null. Weights are known by their content, so that a build resumes."""
+        values = dump(self) | dict.fromkeys(Training.model_fields.keys() - self.model_fields_set)
+        if self.init:
+            with self.init.open("rb") as file:
+                values["init"] = f"{self.init.name}, sha256 {hashlib.file_digest(file, 'sha256').hexdigest()[:12]}"
+        return values
 
     @property
     def kind(self) -> Preset:
@@ -93,6 +110,11 @@ class BuildSettings(Training):
         own = [text.format(variance=round(self.sigma**2, 12)) for text in self.kind.transforms]
         transforms = [get(text) for text in (*own, *self.transforms)]
         return dict(zip(distinct([repr(each) for each in transforms]), transforms, strict=True))
+
+
+def kinds(arch: str) -> list[str]:
+    """The architectures that `arch` joins with `+`."""
+    return [format_call(*call) for call in parse_calls(arch)]
 
 
 def distinct(names: list[str]) -> list[str]:

@@ -1,7 +1,8 @@
 """Opening what `evaluate` and `attack` are pointed at."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
@@ -14,24 +15,28 @@ if TYPE_CHECKING:
     from shieldwall.data import Dataset
 
 Target = Annotated[Path, Parameter(help="A stored defense, or a .safetensors file of weights for --arch.")]
-Data = Annotated[Path, Parameter(help="A folder of IDX files, or an .npz file. Its test split is used.")]
+Data = Annotated[Path, Parameter(help="The data, in any form that `build` takes. Its test split is used.")]
 Arch = Annotated[str | None, Parameter(help="The architecture of a TARGET that is a file of weights.")]
 MemberName = Annotated[str | None, Parameter(name="--member", help="Aim at one member alone, or at `undefended`.")]
 
 
 def open_target(
-    target: Path, data: Path, arch: str | None, member: str | None, strategy: str | None, device: str | None
+    target: Path,
+    data: Path,
+    arch: str | None,
+    member: str | None,
+    strategy: str | None,
+    device: str | None,
+    size: Any = None,
 ) -> tuple["nn.Module", "Dataset"]:
     from shieldwall.evaluation.samples import evaluation_samples
-    from shieldwall.models import load_weights
     from shieldwall.tensors import choose_device
 
     if target.is_file():
         if not arch or member or strategy:
             raise InputError(f"{target} is a file, so it needs --arch, and takes no --member or --strategy.")
-        dataset = sw.data.load(data, "test")
-        model = sw.models.create(arch, dataset.input_shape, len(dataset.classes))
-        return load_weights(model, target).to(choose_device(device)), dataset
+        model, dataset = _open_weights(target, arch, sw.data.load(data, "test", size=size))
+        return model.to(choose_device(device)), dataset
     if arch:
         raise InputError(f"--arch is for a file of weights, and {target} is not one.")
     defense = sw.load(target, device)
@@ -42,4 +47,21 @@ def open_target(
     elif member:
         defense = defense.subset([member])
     defense.strategy = strategy or defense.strategy
-    return defense, evaluation_samples(defense, data, None)
+    return defense, evaluation_samples(defense, data if size is None else sw.data.load(data, "test", size=size), None)
+
+
+def _open_weights(path: Path, arch: str, dataset: "Dataset") -> tuple["nn.Module", "Dataset"]:
+    """The data may have only some of the model's classes, if it calls them by their numbers."""
+    weights, count = sw.models.Weights(path), len(dataset.classes)
+    model = sw.models.create(arch, dataset.input_shape, count)
+    outputs = round(count * weights.head_ratio(model))
+    if outputs != count and all(name.isdecimal() and int(name) < outputs for name in dataset.classes):
+        labels = dataset.labels.new_tensor([int(name) for name in dataset.classes])[dataset.labels]
+        dataset = replace(dataset, labels=labels, classes=tuple(map(str, range(outputs))))
+        model = sw.models.create(arch, dataset.input_shape, outputs)
+    elif outputs != count:
+        raise InputError(
+            f"{path} has {outputs} outputs, and the data {count} classes. Name each class by the number of its "
+            "output, or fine-tune the network with build --init."
+        )
+    return weights.load_into(model), dataset

@@ -260,7 +260,8 @@ class Defense(nn.Module):
             return function(self._example(device)[:1], key=0)[:0].to(x.device)
         size = len(self._members)
         recompute = wants_gradient(x) and x.numel() * size * draws > GRADIENT_VALUES
-        parts, values_in_batch = [], BATCH_VALUES * (1 if device.type == "cpu" else 16)
+        # What a seed draws depends on the batches, so it gets the same ones on every device.
+        parts, values_in_batch = [], BATCH_VALUES * (1 if device.type == "cpu" or seed is not None else 16)
         for rows in batches(x, values_in_batch // draws, extra=size * len(self.classes) // 8):
             part = as_inputs(x[rows].to(device)).contiguous()
             run = partial(function, key=derive_seed(seed, rows.start))

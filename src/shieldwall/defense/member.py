@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from shieldwall.acceleration import accelerate
+from shieldwall.acceleration.precision import full_precision
 from shieldwall.models import Blueprint
-from shieldwall.tensors import ArrayLike
+from shieldwall.tensors import ArrayLike, as_tensor, device_of
 from shieldwall.transforms import Transform, compose
 
 
@@ -46,11 +47,12 @@ class Member(nn.Module):
 
     @property
     def device(self) -> torch.device:
-        return next((parameter.device for parameter in self.model.parameters()), torch.device("cpu"))
+        return device_of(self.model, torch.device("cpu"))
 
     def forward(self, x: ArrayLike, seed: int | None = None) -> Tensor:
         """This member's logits for untransformed inputs."""
-        return self.classify(self.transform(x, seed))
+        x = as_tensor(x, "inputs")
+        return self.classify(self.transform(x.to(device_of(self.model, x.device)), seed)).to(x.device)
 
     def predict(self, x: ArrayLike, seed: int | None = None) -> Tensor:
         with torch.no_grad():
@@ -61,11 +63,12 @@ class Member(nn.Module):
         model = self.model
         if self._twin is None or not self._twin.mirrors(model):
             self._twin = _Twin(model, transformed)
-        return self._twin.run(transformed)
+        with full_precision(transformed.device):
+            return self._twin.run(transformed)
 
     def measure_cost(self, x: Tensor) -> float:
         """Seconds a sample, which decides how early `predict` consults this member."""
-        self.predict(x)
+        self.predict(x).cpu()
         start = time.perf_counter()
         self.predict(x).cpu()
         return (time.perf_counter() - start) / len(x)

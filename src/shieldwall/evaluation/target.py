@@ -13,7 +13,7 @@ from shieldwall.attacks.losses import margin
 from shieldwall.defense import STRATEGIES, Defense, Member
 from shieldwall.errors import InputError
 from shieldwall.randomness import derive_seed, isolated_randomness
-from shieldwall.tensors import batches
+from shieldwall.tensors import batches, device_of
 from shieldwall.transforms.bypass import with_gradients
 
 Model = Defense | nn.Module | Victim | Callable[[Tensor], Tensor]
@@ -30,7 +30,7 @@ class Target:
         """`device` is where a model without parameters, such as a plain function, takes its inputs."""
         self.model = model
         self.defense = model if isinstance(model, Defense) else None
-        self.device = _device_of(model, device or example.device)
+        self.device = device_of(model, device or example.device)
         self._example = example[:8].to(self.device)
         self.plain = Victim.of(model, self._example)
         self.random = self.plain.random
@@ -112,8 +112,3 @@ class Target:
 def _smoothed_scores(defense: Defense, x: Tensor) -> Tensor:
     logits = defense.member_logits(torch.cat([x] * FOLLOWED_DRAWS)).unflatten(0, (FOLLOWED_DRAWS, len(x)))
     return STRATEGIES[defense.strategy].smooth(logits.transpose(1, 2).flatten(0, 1))
-
-
-def _device_of(model: Model, default: torch.device) -> torch.device:
-    parameters = model.parameters() if isinstance(model, nn.Module) else ()
-    return next((parameter.device for parameter in parameters), default)

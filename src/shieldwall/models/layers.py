@@ -1,5 +1,8 @@
 """Parts that several architectures share."""
 
+from collections.abc import Sequence
+
+import torch
 from torch import Tensor, nn
 
 from shieldwall.errors import InputError
@@ -7,11 +10,19 @@ from shieldwall.errors import InputError
 Shape = tuple[int, ...]
 
 
-class Standardize(nn.Module):
-    """Brings the pixels of a typical photo to a mean of 0 and a deviation of 1."""
+class Normalize(nn.Module):
+    """Subtracts each channel's mean and divides by its deviation. The defaults suit a typical photo."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, mean: float | Sequence[float] = 0.5, std: float | Sequence[float] = 0.25) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.tensor(mean).float().view(-1, 1, 1), persistent=False)
+        self.register_buffer("std", torch.tensor(std).float().view(-1, 1, 1), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        return (x - 0.5) * 4
+        return (x - self.mean) / self.std
 
 
 def image_shape(name: str, shape: Shape) -> Shape:

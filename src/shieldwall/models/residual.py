@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from shieldwall.errors import InputError
 from shieldwall.models.architecture import register
-from shieldwall.models.layers import Shape, Standardize, image_shape
+from shieldwall.models.layers import Normalize, Shape, image_shape
 
 STEM = 16
 
@@ -23,7 +23,7 @@ def wide_resnet(
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0,
 ) -> nn.Module:
     """Wide ResNet (Zagoruyko and Komodakis 2016). The paper uses 28 x 10 and 28 x 2."""
-    layers: list[nn.Module] = [Standardize(), _convolution(image_shape("wide_resnet", input_shape)[0], STEM)]
+    layers: list[nn.Module] = [Normalize(), _convolution(image_shape("wide_resnet", input_shape)[0], STEM)]
     plan = _plan("wide_resnet", depth, 4, STEM * width)
     layers += [_WideBlock(*block, dropout) for block in plan]
     return nn.Sequential(*layers, nn.BatchNorm2d(plan[-1][1]), *_head(plan[-1][1], classes))
@@ -39,7 +39,7 @@ def shake_shake(
     """A ResNet whose two branches are mixed at random in training (Gastaldi 2017). The paper uses 26 2x32d."""
     channels = image_shape("shake_shake", input_shape)[0]
     plan = _plan("shake_shake", depth, 2, width)
-    stem = [Standardize(), _convolution(channels, STEM), nn.BatchNorm2d(STEM)]
+    stem = [Normalize(), _convolution(channels, STEM), nn.BatchNorm2d(STEM)]
     return nn.Sequential(*stem, *(_ShakenBlock(*block) for block in plan), *_head(plan[-1][1], classes))
 
 

@@ -42,7 +42,15 @@ class Duels(nn.Module):
         return F.relu(1 - margins).sum(1).mean() + self.planes.weight.square().sum() / (2 * self.c * samples)
 
 
-@register(learning_rate=1e-2, loss=Duels.objective, epochs=20, batch_size=256, weight_decay=0, augment="none")
+@register(
+    loss=Duels.objective,
+    learning_rate=1e-2,
+    epochs=20,
+    batch_size=256,
+    weight_decay=0,
+    augment="none",
+    precision="float32",
+)
 def svm(input_shape: Shape, classes: int, C: PositiveFloat = 0.1) -> nn.Module:
     """The paper's linear SVM, with one hyperplane for each pair of classes."""
     features = math.prod(input_shape)

@@ -95,7 +95,7 @@ def _resample(x: Tensor, border: str, source: Source, *parameters: Any) -> Tenso
     # Mirroring is about the edge pixels' centers; black borders must also suit a side of one pixel.
     mirrored = border == "reflection"
     # Planes of one batch entry share the interpolation weights, and threads split the entries.
-    entries = math.gcd(len(x), torch.get_num_threads())
+    entries = math.gcd(len(x), torch.get_num_threads()) if x.is_cpu else len(x)
     planes = x.reshape(entries, -1, *x.shape[2:])
     grid = grids[mirrored].expand(entries, -1, -1, -1)
     return F.grid_sample(planes, grid, "bilinear", border, align_corners=mirrored).view(x.shape)

@@ -29,8 +29,15 @@ def in_threads(function: Callable[..., Array], *arrays: Array) -> Array:
     threads = min(torch.get_num_threads(), len(arrays[0]))
     if threads == 1 or arrays[0].size < THREAD_THRESHOLD:
         return function(*arrays)
+    return np.concatenate(map_in_threads(function, *(np.array_split(each, threads) for each in arrays)))
+
+
+def map_in_threads(function: Callable[..., Array], *parts: list[Array]) -> list[Array]:
+    threads = min(torch.get_num_threads(), len(parts[0]))
+    if threads == 1:
+        return list(map(function, *parts))
     with ThreadPoolExecutor(threads) as pool:
-        return np.concatenate(list(pool.map(function, *(np.array_split(each, threads) for each in arrays))))
+        return list(pool.map(function, *parts))
 
 
 def to_pixels(x: Array) -> Array:

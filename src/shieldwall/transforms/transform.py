@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from shieldwall.acceleration.precision import full_precision
 from shieldwall.errors import InputError
 from shieldwall.gradients import wants_gradient, with_surrogate
 from shieldwall.notation import format_call, parse_calls
@@ -78,8 +79,9 @@ class Transform(nn.Module):
 
     def run(self, x: Tensor, seed: int | None) -> Tensor:
         """`forward` for one batch that has been checked already."""
-        for position, step in enumerate(self.steps):
-            x = step(x, None if seed is None else seed + position)
+        with full_precision(x.device):
+            for position, step in enumerate(self.steps):
+                x = step(x, None if seed is None else seed + position)
         return x
 
     def fitted(self, training: Callable[[], Iterable[Tensor]]) -> "Transform":
