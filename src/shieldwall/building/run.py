@@ -1,5 +1,6 @@
 """A build from start to finish."""
 
+import math
 from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import partial
@@ -11,19 +12,25 @@ import torch
 from shieldwall.building.hardening import MIN_VALIDATION, Hardening
 from shieldwall.building.members import Trainer
 from shieldwall.building.settings import UNDEFENDED, BuildSettings
+from shieldwall.building.spreading import send_trainer, train_all, watched
 from shieldwall.building.workshop import Workshop
-from shieldwall.data import Dataset, Source, load
+from shieldwall.data import Dataset, Source, Stream
+from shieldwall.data.seen import MAX_REMEMBERED, remember
+from shieldwall.data.shaping import Size
+from shieldwall.data.sources import labeled_samples
 from shieldwall.defense import Defense, Member
 from shieldwall.defense.detector import samples_needed
 from shieldwall.defense.storage import Folder
 from shieldwall.errors import InputError
 from shieldwall.files import require_free_folder
+from shieldwall.models import Diverged
+from shieldwall.parallel import open_pool
 from shieldwall.progress import Progress
 from shieldwall.records import describe_budget
 from shieldwall.tensors import ArrayLike, choose_device
 from shieldwall.transforms import Transform, get
 
-CALIBRATION_SAMPLES = 2000
+CALIBRATION_SAMPLES, CALIBRATION_VALUES = 2000, 2**27
 UNDEFENDED_SHARE, UNDEFENDED_SECONDS = 0.03, 2
 
 
@@ -32,28 +39,40 @@ def build(
     labels: ArrayLike | None = None,
     *,
     classes: Sequence[str] | None = None,
+    size: Size | None = None,
+    signals: bool = False,
     output: str | Path | None = None,
     overwrite: bool = False,
     device: str | torch.device | None = None,
+    cluster: str | None = None,
     progress: bool = True,
     **settings: Any,
 ) -> Defense:
     """Train a defense on a path's training split, or on images and labels. `BuildSettings` lists `settings`.
 
+    Images are stretched to `size`. With `signals`, N x C x L arrays are not taken for gray images.
     With `output`, each member is saved there as it finishes, and the same call resumes an interrupted build.
+    `cluster` is `local` or a Ray cluster's address, to spread the members over.
     """
-    chosen, dataset = BuildSettings(**settings), training_samples(data, labels, classes)
-    trainer = Trainer(dataset, chosen, choose_device(device))
-    _check_feasible(trainer)
-    record = chosen.model_dump(mode="json") | {"samples": len(trainer.training), "held_out": dataset.undivided}
-    record |= {"data": dataset.fingerprint, "labels": dataset.labels_fingerprint}
+    chosen = BuildSettings(**settings)
     if output is not None:
         require_free_folder(Path(output), overwrite=True)
-    with nullcontext() if output is None else Folder(output).locked() as folder:
-        workshop = Workshop(folder, record, overwrite)
+    dataset = labeled_samples(data, labels, classes, "train", size=size, signals=signals, progress=progress)
+    trainer = Trainer(dataset, chosen, choose_device(device))
+    _check_feasible(trainer)
+    _read_through(trainer, progress)
+    record = chosen.model_dump(mode="json") | {"samples": len(trainer.training), "held_out": dataset.undivided}
+    record |= {"data": dataset.fingerprint, "labels": dataset.labels_fingerprint}
+    record |= {} if size is None else {"size": list(dataset.input_shape[1:])}
+    with (
+        open_pool(cluster, trainer.device) as pool,
+        nullcontext() if output is None else Folder(output).locked() as folder,
+    ):
+        workshop = Workshop(folder, record, overwrite, pool)
+        send_trainer(trainer, pool)
         train = _train_plainly if chosen.kind.training == "plain" else _train_against_attacks
         undefended, *members = train(trainer, workshop, progress)
-        record = record | {"findings": workshop.findings}
+        record = record | {"findings": workshop.findings | (_seen(trainer) if dataset.undivided else {})}
         defense = Defense(members, dataset.input_shape, dataset.classes, chosen.strategy, undefended, record)
         add_detector(defense.to(trainer.device), trainer.validation, chosen.detector, chosen.false_alarm)
         if folder:
@@ -67,13 +86,16 @@ def train_member(
     labels: ArrayLike | None = None,
     *,
     classes: Sequence[str] | None = None,
+    size: Size | None = None,
+    signals: bool = False,
     device: str | torch.device | None = None,
     progress: bool = True,
     **settings: Any,
 ) -> Member:
     """One member for `Defense.add` or `Defense.replace`, from `build`'s arguments. With `eps`, it is hardened."""
     chosen = BuildSettings(transforms=[transform], **settings)
-    trainer = Trainer(training_samples(data, labels, classes), chosen, choose_device(device))
+    dataset = labeled_samples(data, labels, classes, "train", size=size, signals=signals, progress=progress)
+    trainer = Trainer(dataset, chosen, choose_device(device))
     _check_feasible(trainer)
     with Progress("Training", 1, progress) as bar:
         if chosen.kind.training == "plain":
@@ -81,22 +103,14 @@ def train_member(
         return Hardening(trainer, Workshop(None, {}, overwrite=False), bar).members()[0]
 
 
-def training_samples(data: Source, labels: ArrayLike | None, classes: Sequence[str] | None) -> Dataset:
-    if isinstance(data, str | Path | Dataset):
-        if labels is not None:
-            raise InputError("A path or a Dataset brings its own labels. Leave out the second argument.")
-        dataset = data if isinstance(data, Dataset) else load(data, "train")
-        return dataset if classes is None else dataset.numbered_as(classes)
-    if labels is None:
-        raise InputError("Images need labels, as the argument after them.")
-    return Dataset.of(data, labels, classes)
-
-
 def add_detector(defense: Defense, validation: Dataset, kind: Any, false_alarm: float) -> None:
     """Calibrate a detector, unless it is turned off or there are too few samples."""
     needed = samples_needed(false_alarm)
     if kind != "none" and len(validation) >= max(1, needed):
-        samples = validation.limited(max(CALIBRATION_SAMPLES, 20 * needed)).samples
+        count = max(CALIBRATION_SAMPLES, 20 * needed)
+        if validation.streamed:
+            count = min(count, max(2 * needed, CALIBRATION_VALUES // math.prod(validation.input_shape)))
+        samples = validation.limited(count).samples[:]
         defense.calibrate(samples, false_alarm, kind if len(defense.members) > 1 else "squeezing")
 
 
@@ -113,24 +127,44 @@ def _check_feasible(trainer: Trainer) -> None:
         raise InputError(f"These settings need {needed} validation samples or more, not {held}. Raise validation.")
 
 
+def _read_through(trainer: Trainer, shown: bool) -> None:
+    """Streamed files are read in their order, which is the quickest, and bad ones are named before the training."""
+    for samples in (trainer.training.samples, trainer.validation.samples):
+        if isinstance(samples, Stream):
+            samples.read_through(lambda rows, chunk: None, shown)
+
+
+def _seen(trainer: Trainer) -> dict[str, Any]:
+    if len(trainer.training) + len(trainer.validation) > MAX_REMEMBERED:
+        return {}
+    return {"seen": {"training": remember(trainer.training), "validation": remember(trainer.validation)}}
+
+
 def _announce(progress: Progress, what: str, trainer: Trainer, workshop: Workshop) -> None:
     resumed = f", resuming after {len(workshop.finished)}" if workshop.finished else ""
-    counts = f"{len(trainer.training):,} samples, with {len(trainer.validation):,} for validation"
+    shape = " x ".join(map(str, trainer.training.input_shape))
+    counts = f"{len(trainer.training):,} samples of {shape}, with {len(trainer.validation):,} for validation"
     progress.note(f"Training {what} and the undefended model on {counts}{resumed}.")
 
 
 def _train_plainly(trainer: Trainer, workshop: Workshop, shown: bool) -> list[Member]:
-    pool, members = {UNDEFENDED: get("identity")} | trainer.settings.pool(), []
-    resumed = workshop.finished
-    with Progress("Training", len(pool) - len(resumed), shown) as progress:
-        _announce(progress, f"{len(pool) - 1} members" if len(pool) > 2 else "one member", trainer, workshop)
-        for name, transform in pool.items():
-            progress.describe(f"Training {name}")
-            members.append(member := workshop.member(name, partial(trainer.train, name, transform, progress.advance)))
-            if name not in resumed:
-                accuracy = "" if member.validation_accuracy is None else f"{member.validation_accuracy:8.2%}"
-                progress.note(f"{len(members):3}/{len(pool)} {name:28}{accuracy}")
-    return members
+    transforms = {UNDEFENDED: get("identity")} | trainer.settings.pool()
+    members = {name: workshop.resumed(name) for name in workshop.finished & set(transforms)}
+    names = [name for name in transforms if name not in members]
+    with Progress("Training", len(names), shown) as progress:
+        _announce(
+            progress, f"{len(transforms) - 1} members" if len(transforms) > 2 else "one member", trainer, workshop
+        )
+        advance = watched(progress.advance, workshop.pool)
+        trainings = [partial(trainer.train, name, transforms[name], advance) for name in names]
+        for done, (index, member) in enumerate(train_all(trainings, workshop.pool), 1):
+            if isinstance(member, Diverged):
+                raise member
+            members[names[index]] = workshop.keep(names[index], member).to(trainer.device)
+            accuracy = "" if member.validation_accuracy is None else f"{member.validation_accuracy:8.2%}"
+            progress.reach(done)
+            progress.note(f"{len(members):3}/{len(transforms)} {names[index]:28}{accuracy}")
+    return [members[name].to(trainer.device) for name in transforms]
 
 
 def _train_against_attacks(trainer: Trainer, workshop: Workshop, shown: bool) -> list[Member]:

@@ -10,12 +10,15 @@ import torch
 
 from shieldwall.building.member_search import SEARCHED_STRATEGIES, Candidate, Search, SelectionSettings, diversity
 from shieldwall.building.members import split_for_build
-from shieldwall.building.run import add_detector, training_samples
+from shieldwall.building.run import add_detector
 from shieldwall.data import Dataset, Source
+from shieldwall.data.seen import recognized
+from shieldwall.data.sources import labeled_samples
 from shieldwall.defense import Defense
 from shieldwall.errors import InputError
 from shieldwall.evaluation import evaluate
 from shieldwall.evaluation.run import with_budget
+from shieldwall.evaluation.samples import reading_options, seen_by
 from shieldwall.progress import Progress
 from shieldwall.records import PERCENT, Chart, Section, Table
 from shieldwall.report import Report
@@ -58,13 +61,14 @@ def select(
     Given the data that the defense was built on, it uses that build's validation samples. It never reads a test split.
     """
     chosen = SelectionSettings(**with_budget(defense, settings))
-    validation, origin = _validation(defense, training_samples(data, labels, None))
+    dataset = labeled_samples(data, labels, None, "train", progress=progress, **reading_options(defense))
+    validation, origin = _validation(defense, dataset)
     Progress("", 0, progress).note(f"Using {origin}.")
     searched, confirming = validation.limited(chosen.limit).split(0.5, chosen.seed)
     if len(searched) + len(confirming) < MIN_SAMPLES:
         raise InputError(f"Selecting needs {MIN_SAMPLES} samples or more that training did not see.")
     with torch.no_grad():
-        search = Search(defense, as_inputs(searched.samples), searched.labels, chosen, progress)
+        search = Search(defense, as_inputs(searched.samples[:]), searched.labels, chosen, progress)
         best = search.run()
         smaller = search.subset(best)
         sections = [_choice(search, best), _front(search, best), _members(search, best)]
@@ -80,13 +84,14 @@ def select(
 
 def _validation(defense: Defense, data: Dataset) -> tuple[Dataset, str]:
     built = defense.settings
-    defense.shaped(data.samples)
+    defense.shaped(data.samples[:2])
     data = data.numbered_as(defense.classes)
     if data.fingerprint == built.get("data"):
         data = replace(data, undivided=built["held_out"])
-        return split_for_build(data, built["limit"], built["validation"], built["seed"])[
-            1
-        ], "the build's validation samples"
+        _, validation = split_for_build(data, built["limit"], built["validation"], built["seed"])
+        return validation, "the build's validation samples"
+    if (kept := recognized(data, seen_by(defense).get("validation", ""))).any():
+        return data[kept], "the build's validation samples"
     origin = "the samples given, which are not the build's data; any that it trained on will flatter the figures"
     return data.held_out()[0] if data.undivided else data, origin
 

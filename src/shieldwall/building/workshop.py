@@ -8,11 +8,14 @@ from shieldwall.defense.manifest import MemberEntry, Unfinished
 from shieldwall.defense.storage import Folder
 from shieldwall.errors import InputError
 from shieldwall.files import require_free_folder
+from shieldwall.parallel import Pool
 
 
 class Workshop:
-    def __init__(self, folder: Folder | None, record: dict[str, Any], overwrite: bool) -> None:
-        self._folder, self._record = folder, record
+    def __init__(
+        self, folder: Folder | None, record: dict[str, Any], overwrite: bool, pool: Pool | None = None
+    ) -> None:
+        self._folder, self._record, self.pool = folder, record, pool or Pool()
         self._entries: dict[str, MemberEntry] = {}
         self.findings: dict[str, Any] = {}
         if folder:
@@ -23,9 +26,13 @@ class Workshop:
         return set(self._entries)
 
     def member(self, name: str, train: Callable[[], Member]) -> Member:
-        if self._folder and name in self._entries:
-            return self._folder.read_member(self._entries[name])
-        member = train()
+        return self.resumed(name) if name in self._entries else self.keep(name, train())
+
+    def resumed(self, name: str) -> Member:
+        assert self._folder
+        return self._folder.read_member(self._entries[name])
+
+    def keep(self, name: str, member: Member) -> Member:
         if self._folder:
             self._entries[name] = self._folder.write_member(member)
             self._save()
@@ -49,7 +56,9 @@ class Workshop:
             self._entries = {each.name: each for each in earlier.members if folder.holds(each.weights, each.sha256)}
             self.findings = dict(earlier.findings)
         elif earlier and earlier.members and not overwrite:
-            changed = ", ".join(key for key, value in self._record.items() if value != earlier.settings.get(key))
+            changed = ", ".join(
+                key for key in self._record | earlier.settings if self._record.get(key) != earlier.settings.get(key)
+            )
             raise InputError(
                 f"{folder.path} holds an unfinished build that differs in: {changed}. "
                 "Repeat that build to resume it, or pass --overwrite to start again."

@@ -3,7 +3,19 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import shieldwall as sw
-from shieldwall.cli.options import Device, Eps, Json, Norm, Output, Overwrite, Plugins, Strategy, import_plugins, merged
+from shieldwall.cli.options import (
+    Device,
+    Eps,
+    Json,
+    Norm,
+    Output,
+    Overwrite,
+    Plugins,
+    Size,
+    Strategy,
+    import_plugins,
+    merged,
+)
 from shieldwall.cli.printing import print_json, print_table
 from shieldwall.cli.targets import Arch, Data, MemberName, Target, open_target
 from shieldwall.errors import InputError, unknown_name
@@ -24,6 +36,7 @@ def attack(
     strategy: Strategy = None,
     member: MemberName = None,
     arch: Arch = None,
+    size: Size = None,
     seed: int = 0,
     device: Device = None,
     plugins: Plugins = None,
@@ -45,13 +58,13 @@ def attack(
     """
     from shieldwall.budget import check_budget, parse_eps
     from shieldwall.evaluation.examples import parse_attack, save_examples
+    from shieldwall.evaluation.run import budget_of
 
     import_plugins(plugins)
     require_free_folder(output, overwrite)
     model, dataset = open_target(target, data, arch, member, strategy, device)
     given = merged(None, eps=parse_eps(eps), norm=norm and norm.lower())
-    built = model.budget if isinstance(model, sw.Defense) else {}
-    chosen = parse_attack(name, seed=seed, **(built if given.get("norm") in (None, built.get("norm")) else {}) | given)
+    chosen = parse_attack(name, seed=seed, **budget_of(model, given))
     for key, value in given.items():
         if getattr(chosen, key, None) != value:
             raise InputError(f"--{key} does not apply to {name}. Leave it out.")

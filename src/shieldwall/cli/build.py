@@ -6,6 +6,7 @@ from cyclopts import Parameter
 
 import shieldwall as sw
 from shieldwall.cli.options import (
+    Cluster,
     Config,
     Device,
     Eps,
@@ -14,6 +15,7 @@ from shieldwall.cli.options import (
     Output,
     Overwrite,
     Plugins,
+    Size,
     Strategy,
     import_plugins,
     merged,
@@ -32,6 +34,9 @@ def build(
     preset: str | None = None,
     transforms: Annotated[list[str] | None, Parameter(name="--transform")] = None,
     arch: str | None = None,
+    init: Path | None = None,
+    size: Size = None,
+    signals: Annotated[bool, Parameter(show_default=False)] = False,
     strategy: Strategy = None,
     epochs: int | None = None,
     validation: float | None = None,
@@ -42,6 +47,7 @@ def build(
     seed: int | None = None,
     config: Config = None,
     device: Device = None,
+    cluster: Cluster = None,
     plugins: Plugins = None,
     overwrite: Overwrite = False,
     json: Json = False,
@@ -51,7 +57,8 @@ def build(
     Parameters
     ----------
     data
-        A folder of IDX files, or an .npz file. Its training split is used.
+        Photos in a folder for each class; Parquet, IDX, CIFAR binary, .npy or .npz files; or mnist, fashion-mnist,
+        cifar10 or cifar100. Its training split is used.
     time_budget
         The most minutes that hardening may take, 25 by default. More buys robustness.
     sigma
@@ -66,6 +73,10 @@ def build(
         Add a member, such as `rotate(degrees=30)+filter_median`. May be repeated.
     arch
         The members' network, `compact` by default: see `shieldwall list archs`.
+    init
+        A .safetensors file of weights for --arch, from which each member is fine-tuned.
+    signals
+        Take N x C x L arrays as they are, not as gray images.
     epochs
         By default set from the data's size, and for hardening from the time budget.
     validation
@@ -89,17 +100,19 @@ def build(
         preset=preset,
         transforms=transforms,
         arch=arch,
+        init=init and str(init),
+        size=size,
+        signals=signals or None,
         strategy=strategy,
         epochs=epochs,
         validation=validation,
         limit=limit,
         seed=seed,
     )
-    settings = BuildSettings(**options)
+    reading = {key: options.pop(key) for key in ("size", "signals") if key in options}
+    settings = BuildSettings(**options).model_dump(exclude_unset=True)
     start = time.perf_counter()
-    defense = sw.build(
-        data, output=output, overwrite=overwrite, device=device, **settings.model_dump(exclude_unset=True)
-    )
+    defense = sw.build(data, output=output, overwrite=overwrite, device=device, cluster=cluster, **reading, **settings)
     seconds, count = time.perf_counter() - start, len(defense.members)
     if json:
         print_json({"defense": str(output), "members": count, "seconds": round(seconds, 1)})

@@ -7,6 +7,7 @@ from cyclopts import Parameter
 
 import shieldwall as sw
 from shieldwall.cli.options import (
+    Cluster,
     Config,
     Device,
     Eps,
@@ -15,6 +16,7 @@ from shieldwall.cli.options import (
     Output,
     Overwrite,
     Plugins,
+    Size,
     Strategy,
     import_plugins,
     merged,
@@ -43,9 +45,11 @@ def evaluate(
     strategy: Strategy = None,
     member: MemberName = None,
     arch: Arch = None,
+    size: Size = None,
     seed: int | None = None,
     config: Config = None,
     device: Device = None,
+    cluster: Cluster = None,
     plugins: Plugins = None,
     overwrite: Overwrite = False,
     json: Json = False,
@@ -81,7 +85,7 @@ def evaluate(
     words = ["shieldwall", "evaluate", target, data, "--threat", *settings.threats]
     words += ["--compare", *compare] if compare else []
     options = {key: getattr(settings, key) for key in ("eps", "norm", "limit", "effort", "seed")}
-    options |= {"strategy": strategy, "member": member, "arch": arch, "config": config}
+    options |= {"strategy": strategy, "member": member, "arch": arch, "size": size, "config": config}
     for key, value in [*options.items(), *(("plugin", each) for each in plugins or ())]:
         words += [] if value is None else [f"--{key}", value]
     report = sw.evaluate(
@@ -90,6 +94,7 @@ def evaluate(
         compare={str(path): sw.load(path, device) for path in compare or ()},
         output=output,
         overwrite=overwrite,
+        cluster=cluster,
         rerun=shlex.join(map(str, [*words, "-o", f"{output}-again"])),
         **settings.model_dump(),
     )

@@ -20,6 +20,8 @@ Eps = Annotated[str | None, Parameter(help="The attacker's budget, such as 0.3 o
 Norm = Annotated[
     str | None, Parameter(help="The budget's norm: linf or l2. By default the defense's own, or else linf.")
 ]
+Size = Annotated[str | None, Parameter(help="Stretch images to this size: 224, or 96x128 for height and width.")]
+Cluster = Annotated[str | None, Parameter(help="Spread the work over Ray: local, or the HOST:PORT of a cluster.")]
 Config = Annotated[Path | None, Parameter(help="A TOML file of settings. Options override it.")]
 Plugins = Annotated[
     list[str] | None,

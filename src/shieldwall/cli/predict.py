@@ -26,7 +26,7 @@ def predict(
     defense
         A folder that `build` wrote.
     inputs
-        Image files, folders of them, or .npz files of images.
+        Image files, folders of them, or .npy and .npz files of samples.
     agreement
         Also give the share of all members that chose each label.
     detect
@@ -34,20 +34,22 @@ def predict(
     seed
         Fixes the noise and the drawn members; by default they are fresh.
     """
-    from shieldwall.data import read_inputs
+    from shieldwall.data import input_batches
+    from shieldwall.randomness import derive_seed
 
     import_plugins(plugins)
-    loaded = sw.load(defense, device)
-    names, x = read_inputs(inputs, loaded.input_shape)
-    vote = loaded.vote(x, strategy, seed) if agreement else None
-    labels = vote.labels if vote else loaded.predict(x, strategy, seed)
-    columns: dict[str, list[Any]] = {"input": names, "label": labels.tolist()}
-    columns["class"] = [None if label < 0 else loaded.classes[label] for label in columns["label"]]
-    if vote:
-        columns["agreement"] = [round(share, 4) for share in vote.agreement.tolist()]
-    if detect:
-        columns["flagged"] = loaded.flag(x, seed).tolist()
-    rows = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
+    loaded, rows = sw.load(defense, device), list[dict[str, Any]]()
+    for names, x in input_batches(inputs, loaded.input_shape, loaded.settings.get("size")):
+        key = derive_seed(seed, len(rows)) if rows else seed
+        vote = loaded.vote(x, strategy, key) if agreement else None
+        labels = vote.labels if vote else loaded.predict(x, strategy, key)
+        columns: dict[str, list[Any]] = {"input": names, "label": labels.tolist()}
+        columns["class"] = [None if label < 0 else loaded.classes[label] for label in columns["label"]]
+        if vote:
+            columns["agreement"] = [round(share, 4) for share in vote.agreement.tolist()]
+        if detect:
+            columns["flagged"] = loaded.flag(x, key).tolist()
+        rows += [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
     if json:
         print_json({"predictions": rows})
     else:

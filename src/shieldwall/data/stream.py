@@ -71,17 +71,22 @@ class Stream:
         return replace(self, read=read)
 
     def in_memory(self, progress: bool = False) -> Tensor:
-        samples, problems = torch.empty(self.shape, dtype=self.dtype), []
+        samples = torch.empty(self.shape, dtype=self.dtype)
+        self.read_through(samples.__setitem__, progress)
+        return samples
+
+    def read_through(self, take: Callable[[slice, Tensor], None], progress: bool) -> None:
+        """Hand each chunk to `take`, and then name all the samples that could not be read."""
+        problems = []
         with Progress("Reading", len(self), progress) as bar:
             for rows in self.chunks():
                 try:
-                    samples[rows] = self[rows]
+                    take(rows, self[rows])
                 except Unreadable as error:
                     problems += error.problems
-                bar.advance(len(samples[rows]))
+                bar.reach(min(rows.stop, len(self)))
         if problems:
             raise Unreadable(problems)
-        return samples
 
 
 class Unreadable(InputError):

@@ -35,7 +35,7 @@ def parse_attack(text: str, **defaults: Any) -> Attack:
 
 def save_examples(model: Model, data: Dataset, attack: Attack, folder: Path, aim: int | None = None) -> dict[str, Any]:
     """Attack, and write 8-bit images, an archive, a table and a contact sheet. Returns the summary."""
-    x, y = as_inputs(data.samples), data.labels
+    x, y = as_inputs(data.samples[:]), data.labels
     if x.ndim != 4 or x.shape[1] not in (1, 3):
         raise InputError(f"Only gray or color images can be saved as examples, not shape {tuple(x.shape[1:])}.")
     target = Target(model, x)

@@ -1,7 +1,9 @@
 """An evaluation from start to finish."""
 
+import math
 import time
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -28,10 +30,14 @@ from shieldwall.evaluation.zero_knowledge import attack_unaware, planned_attacks
 from shieldwall.files import locked, require_free_folder
 from shieldwall.intervals import wilson
 from shieldwall.notation import format_call
+from shieldwall.parallel import Pool, open_pool
 from shieldwall.randomness import derive_seed
 from shieldwall.records import Section
 from shieldwall.report import Report
 from shieldwall.tensors import ArrayLike, as_inputs
+
+# Streamed data is attacked in memory, where several float copies of it are kept.
+MAX_VALUES = 2**30
 
 
 def evaluate(
@@ -43,6 +49,7 @@ def evaluate(
     output: str | Path | None = None,
     overwrite: bool = False,
     progress: bool = True,
+    cluster: str | None = None,
     rerun: str | None = None,
     **settings: Any,
 ) -> Report:
@@ -50,31 +57,44 @@ def evaluate(
 
     See `EvaluationSettings` for `settings`; `eps` and `norm` default to those that a defense was built for.
     Each model in `compare` gets the same treatment. With `output`, the report is saved there, and the same call
-    resumes an interrupted run. `rerun` is the command that the report gives for repeating it.
+    resumes an interrupted run. `cluster` is `local` or a Ray cluster's address, to spread the attacks over.
+    `rerun` is the command that the report gives for repeating it.
     """
-    with torch.inference_mode(False):
-        chosen = complete_settings(model, settings)
-        samples = evaluation_samples(model, x, y, (compare or {}).values())
+    with torch.inference_mode(False), ExitStack() as stack:
+        chosen, folder = complete_settings(model, settings), None if output is None else Path(output)
+        if folder:
+            require_free_folder(folder, overwrite)
+        samples = evaluation_samples(model, x, y, (compare or {}).values(), progress)
         spare = samples.spare(chosen.limit, chosen.labels if "black-box" in chosen.threats else 0)
-        device = x.device if isinstance(x, torch.Tensor) else None
-        run = _Run(samples.limited(chosen.limit), spare, None if output is None else Path(output), device, progress)
-        if output is None:
-            return run.report(model, chosen, compare or {}, rerun)
-        require_free_folder(Path(output), overwrite)
-        with locked(Path(output)):
-            report = run.report(model, chosen, compare or {}, rerun)
-            report.save(output, overwrite=True)
-            discard_journals(Path(output))
+        samples, device = samples.limited(chosen.limit), x.device if isinstance(x, torch.Tensor) else None
+        if samples.streamed and samples.samples.shape.numel() > MAX_VALUES:
+            most = MAX_VALUES // math.prod(samples.input_shape)
+            raise InputError(f"The samples that are attacked must fit in memory. Set the limit to {most:,} or less.")
+        pool = Pool()
+        if cluster is not None:
+            home = Target(model, as_inputs(samples.samples[:2]), device).device
+            pool = stack.enter_context(open_pool(cluster, home))
+        if folder:
+            stack.enter_context(locked(folder))
+        report = _Run(samples, spare, folder, device, progress, pool).report(model, chosen, compare or {}, rerun)
+        if folder:
+            report.save(folder, overwrite=True)
+            discard_journals(folder)
         return report
 
 
-def with_budget(model: Model, given: dict[str, Any]) -> dict[str, Any]:
-    """`given`, with the budget that a defense was built for unless another is named."""
+def budget_of(model: Model, given: dict[str, Any]) -> dict[str, Any]:
+    """`given`, with the budget that a defense was built for unless another norm is named."""
     built = model.budget if isinstance(model, Defense) else {}
     given = {key: value for key, value in given.items() if value is not None}
-    if "eps" not in given and (not built or str(given.get("norm", built["norm"])).lower() != built["norm"]):
+    return built | given if built and str(given.get("norm", built["norm"])).lower() == built["norm"] else given
+
+
+def with_budget(model: Model, given: dict[str, Any]) -> dict[str, Any]:
+    """`budget_of`, where a budget is needed."""
+    if "eps" not in (complete := budget_of(model, given)):
         raise InputError("Give the attacker's budget, such as --eps 0.3 or --eps 8/255 (eps=... in Python).")
-    return built | given
+    return complete
 
 
 def complete_settings(model: Model, given: dict[str, Any]) -> EvaluationSettings:
@@ -101,10 +121,10 @@ def _possible_threats(model: Model) -> tuple[str, ...]:
 
 class _Run:
     def __init__(
-        self, data: Dataset, spare: Dataset, output: Path | None, device: torch.device | None, shown: bool
+        self, data: Dataset, spare: Dataset, output: Path | None, device: torch.device | None, shown: bool, pool: Pool
     ) -> None:
         self.data, self.spare, self.output, self.device, self.shown = data, spare, output, device, shown
-        self.x = as_inputs(data.samples)
+        self.x, self.pool = as_inputs(data.samples[:]), pool
 
     def report(
         self, model: Model, settings: EvaluationSettings, others: Mapping[str, Model], rerun: str | None
@@ -168,7 +188,7 @@ class _Run:
             else ()
         )
         journal = Journal(self.output, f"{derive_seed(0, *identity):x}")
-        trial, details = Trial(target, self.x, self.data.labels, settings, journal, self.shown), []
+        trial, details = Trial(target, self.x, self.data.labels, settings, journal, self.shown, self.pool), []
         trial.note(f"Evaluating {target} on {len(self.x):,} samples: {trial.clean.mean():.1%} right when clean.")
         victim = None
         for threat in settings.threats:
@@ -176,7 +196,7 @@ class _Run:
                 case "zero-knowledge":
                     details += attack_unaware(trial)
                 case "black-box":
-                    details += attack_from_outside(trial, as_inputs(self.spare.samples))
+                    details += attack_from_outside(trial, as_inputs(self.spare.samples[:]))
                 case "gray-box" | "white-box":
                     details += attack_from_inside(trial, threat)
                 case "adaptive":

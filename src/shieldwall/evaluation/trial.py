@@ -16,6 +16,7 @@ from shieldwall.attacks.norms import BALLS, length
 from shieldwall.evaluation.journal import Journal, Tensors
 from shieldwall.evaluation.settings import EvaluationSettings
 from shieldwall.evaluation.target import Model, Target
+from shieldwall.parallel import Pool
 from shieldwall.progress import Progress
 from shieldwall.randomness import derive_seed, isolated_randomness
 from shieldwall.records import Check
@@ -46,10 +47,19 @@ class Attempt:
 
 class Trial:
     def __init__(
-        self, target: Target, x: Tensor, y: Tensor, settings: EvaluationSettings, journal: Journal, shown: bool
+        self,
+        target: Target,
+        x: Tensor,
+        y: Tensor,
+        settings: EvaluationSettings,
+        journal: Journal,
+        shown: bool,
+        pool: Pool | None = None,
     ) -> None:
         self.target, self.x, self.y = target, x, y
         self.settings, self.journal, self.shown = settings, journal, shown
+        self.pool = pool or Pool()
+        _send(target, x, self.pool)
         self.rows = torch.arange(len(x))
         self.attempts: list[Attempt] = []
         self.checks: list[Check] = []
@@ -80,7 +90,7 @@ class Trial:
     def using(self, attack: Attack, model: Model | Victim, start: Tensor | None = None) -> Craft:
         """`attack` on `model`, under a seed of its own. `start` has a point for every sample."""
         seeded = attack.model_copy(update={"seed": self.seed()})
-        if isinstance(model, Victim) and isinstance(attack, BoundedAttack):
+        if isinstance(model, Victim) and isinstance(attack, BoundedAttack) and not self.pool.remote:
             model = self._reporting(model, attack)
         return lambda x, y, rows: seeded.run(model, x, y, start=None if start is None else start[rows].to(x.device))
 
@@ -103,26 +113,15 @@ class Trial:
 
     def craft(self, title: str, craft: Craft, rows: Tensor) -> Tensors:
         """`points` and measures for these rows, which do not count toward the headline."""
-
-        def piece(rows: Tensor, seed: int) -> Tensors:
-            start, device = time.perf_counter(), self.target.device
-            with isolated_randomness(seed, device):
-                made = craft(self.x[rows].to(device), self.y[rows].to(device), rows)
-            if isinstance(made, Result):
-                extras = {key: getattr(made, key) for key in (*COUNTS, "success", "distance_at")}
-                made = {"points": made.adversarial, **extras}
-            zeros = {key: torch.zeros(len(rows), dtype=torch.long) for key in COUNTS}
-            return zeros | made | {"seconds": torch.full((len(rows),), (time.perf_counter() - start) / len(rows))}
-
-        pieces, done = [], 0
+        parts = rows.tensor_split(math.ceil(len(rows) / max(FEWEST_IN_PIECE, PIECE_VALUES // self.x[0].numel())))
+        jobs = [(self.x[part], self.y[part], part.clone(), self.seed()) for part in parts]
+        attack, pieces, done = partial(_crafted, craft, self.target.device), {}, 0
         with Progress(title, len(rows), self.shown) as progress:
             self._on_step = progress.advance
-            for part in rows.tensor_split(
-                math.ceil(len(rows) / max(FEWEST_IN_PIECE, PIECE_VALUES // self.x[0].numel()))
-            ):
-                pieces.append(self.journal.remember(partial(piece, part, self.seed())))
-                progress.reach(done := done + len(part))
-        made = {key: torch.cat([each[key] for each in pieces]) for key in pieces[0]}
+            for index, piece in self.journal.remember_each(attack, jobs, self.pool):
+                pieces[index] = piece
+                progress.reach(done := done + len(parts[index]))
+        made = {key: torch.cat([pieces[index][key] for index in range(len(parts))]) for key in pieces[0]}
         return made | {"dissimilarity": dissimilarity(made["points"], self.x[rows])}
 
     def attempt(self, threat: str, name: str, craft: Craft, rows: Tensor) -> Attempt | None:
@@ -154,6 +153,32 @@ class Trial:
         """The lowest of several noisy estimates is too low, so a random model's worst points are judged afresh."""
         if self.target.random:
             self.correct = self.judge(self.points, self.y, care=FINAL_CARE)
+
+
+def _send(target: Target, x: Tensor, pool: Pool) -> None:
+    """Give a cluster's workers the weights once, not with every attack."""
+    if not pool.remote:
+        return
+    if defense := target.defense:
+        for member in filter(None, [defense.undefended, *defense.members, *target.transparent[0].members]):
+            pool.share(member.model)
+            pool.share(member)
+    pool.share(model := target.model)
+    if not isinstance(model, Victim):
+        # A faster twin holds compiled code, so each worker makes its own.
+        example, device = x[:8].clone(), target.device
+        pool.share(target.plain.scores, lambda: Target(model, example, device).plain.scores)
+
+
+def _crafted(craft: Craft, device: torch.device, job: tuple[Tensor, Tensor, Tensor, int]) -> Tensors:
+    (x, y, rows, seed), start = job, time.perf_counter()
+    with isolated_randomness(seed, device):
+        made = craft(x.to(device), y.to(device), rows)
+    if isinstance(made, Result):
+        extras = {key: getattr(made, key) for key in (*COUNTS, "success", "distance_at")}
+        made = {"points": made.adversarial, **extras}
+    zeros = {key: torch.zeros(len(rows), dtype=torch.long) for key in COUNTS}
+    return zeros | made | {"seconds": torch.full((len(rows),), (time.perf_counter() - start) / len(rows))}
 
 
 def dissimilarity(adversarial: Tensor, x: Tensor) -> Tensor:
