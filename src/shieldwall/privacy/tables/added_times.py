@@ -84,7 +84,7 @@ class _Timelines:
         # Far from its neighbors, a rating keeps its model's time of day: people sleep.
         day = self.days[lines]
         shift = ((self.times[model] - self.times[chosen]) // units - offset + day // 2) % day - day // 2
-        shifted = offset + shift + ((hour - 0.5) * day / 12).astype(np.int64)
+        shifted = offset + shift + ((hour - 0.5) * day / 36).astype(np.int64)
         far = (np.minimum(offset, gap - offset) > day // 4) & (shifted > 0) & (shifted < gap)
         return self.times[chosen] + np.where(far, shifted, offset) * units, near > 0, (near > 0) & (gap < 2)
 

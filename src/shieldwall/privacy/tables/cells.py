@@ -42,6 +42,8 @@ class ColumnBuilder:
         self._codes: list[Array] = []
 
     def add(self, cells: pa.Array) -> None:
+        if cells.type == pa.uuid():
+            cells = pa.array([object_text(value) for value in cells.to_pylist()])
         self._type = cells.type
         cells = plain(cells)
         encoded = (cells if is_number(cells.type) else as_text(cells)).dictionary_encode(null_encoding="encode")
@@ -49,7 +51,7 @@ class ColumnBuilder:
         self._codes.append(encoded.indices.to_numpy())
 
     def finish(self) -> Column:
-        merged = pa.concat_arrays(self._values).dictionary_encode()
+        merged = pa.chunked_array(self._values).dictionary_encode().combine_chunks()
         cleaned = (merged.dictionary if self._typed else clean(merged.dictionary)).dictionary_encode()
         ranks = canonical_ranks(cleaned.dictionary)
         final = ranks[cleaned.indices.to_numpy()][merged.indices.to_numpy()]
@@ -107,7 +109,10 @@ def as_text(cells: pa.Array) -> pa.Array:
     """Missing cells are empty, and the number 7.0 is the id 7."""
     cells = plain(cells)
     if cells.type == pa.float64():
-        return pa.array([object_text(value) for value in cells.to_pylist()], pa.string())
+        encoded = cells.dictionary_encode(null_encoding="encode")
+        return pa.array([object_text(value) for value in encoded.dictionary.to_pylist()], "string").take(
+            encoded.indices
+        )
     if pa.types.is_floating(cells.type):
         return as_text(cells.cast(pa.string()).cast(pa.float64()))
     try:

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -22,6 +23,8 @@ BLOCK = 2**23
 HEAD_ROWS = 60
 SEPARATORS = {"\t": "tabs", "::": "'::'", ";": "semicolons", "|": "'|'", ",": "commas", " ": "spaces"}
 UNIT_SEPARATOR = "\x1f"
+QUOTED = '(?:[^"]++|"")*+'
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 @dataclass(frozen=True)
@@ -67,9 +70,11 @@ def _open(path: Path) -> gzip.GzipFile | io.BufferedReader:
 def _encoding(path: Path, sample: bytes) -> str:
     from charset_normalizer import from_bytes
 
-    match = from_bytes(sample, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
+    # The first that decodes it: by looks alone, rows of Chinese in UTF-8 can lose to Windows-1252.
+    matches = from_bytes(sample, cp_isolation=ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    match = min(matches, key=lambda match: ENCODINGS.index(match.encoding), default=None)
     if match is None or "\0" in str(match):
-        raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV in UTF-8.")
+        raise InputError(f"{path} holds zero bytes, or is not UTF-8, UTF-16 or Windows-1252. Save it as CSV in UTF-8.")
     return match.encoding
 
 
@@ -98,16 +103,15 @@ class Delimited:
         padded = separator != " " and any(f'{separator} "' in line for line in lines)
         padded = padded and all(f"{separator} " in line for line in lines if separator in line)
         self = cls(file, separator, padded, [], [0])
-        # Python's reader refuses long cells, and a cell's start tells all that is needed here.
-        shortened = (re.sub(r"([^\t;|,:\"\n]{1001})[^\t;|,:\"\n]+", r"\1", line) for line in lines)
-        quoting = csv.QUOTE_NONE if separator == "::" else csv.QUOTE_MINIMAL
-        reader = csv.reader(map(self._standard, shortened), delimiter=self._delimiter, quoting=quoting)
+        quote = None if separator == "::" else '"'
+        reader = csv.reader(map(self._standard, lines), delimiter=self._delimiter, quotechar=quote)
+        limit = csv.field_size_limit(4 * MAX_ROW_LENGTH)
         try:
             for row in islice(reader, HEAD_ROWS):
                 self.rows.append(row)
                 self.lines_before.append(reader.line_num)
-        except csv.Error:  # The rows so far stand. Reading in full names the fault, if this separator is the one.
-            pass
+        finally:
+            csv.field_size_limit(limit)
         return self
 
     @property
@@ -133,6 +137,8 @@ class Delimited:
                 stream.readline()
             while text := self._block(stream):
                 table = self._parse(text, start, width, columns)
+                if len(table) < text.count("\n"):
+                    self._check_quotes(text)
                 start += len(table)
                 yield [column.combine_chunks() for column in table.columns]
 
@@ -141,17 +147,32 @@ class Delimited:
         text = self._standard(stream.read(BLOCK) + self.file.line(stream))
         if self.separator == "::" or (len(text) >= BLOCK and text.count('"') % 2 == 0):
             return text
-        inside = f"[^{re.escape(self.separator)}\n]"
-        closed = re.compile(f'(?:[^"]++|(?<={inside})"|"(?:[^"]++|"")*+")*+')
-        parts, rest, size = [text], text, 0
-        while (match := closed.match(rest)) and match.end() < len(rest):
-            if len(parts) == 1:
-                opening = quoted(rest[match.end() :].partition("\n")[0])
+        parts, size = [text], 0
+        first = rest = self._from_quote(text, f'"{QUOTED}"')
+        while rest:
             parts.append(self._standard(self.file.line(stream)))
             if not parts[-1] or (size := size + len(parts[-1])) > MAX_ROW_LENGTH:
-                raise InputError(f"{self.file.path}: the quote that opens {opening} never closes. Close or remove it.")
-            rest = f'"{parts[-1]}'
+                raise self._open_quote(first)
+            rest = self._from_quote(f'"{parts[-1]}', f'"{QUOTED}"')
         return "".join(parts)
+
+    def _check_quotes(self, text: str) -> None:
+        """Two stray quotes would make one cell of all the rows between them. A real cell ends at its quote."""
+        if rest := self._from_quote(text, f'"(?:[^"\n]++|"")*+"|"{QUOTED}"(?!{self._inside})'):
+            raise self._open_quote(rest)
+
+    @property
+    def _inside(self) -> str:
+        return f"[^{re.escape(self.separator)}\n]"
+
+    def _from_quote(self, text: str, cell: str) -> str:
+        """The text from the first cell on that starts with a quote and does not match the pattern `cell`."""
+        sound = re.match(f'(?:[^"]++|(?<={self._inside})"|{cell})*+', text)
+        return text[sound.end() :] if sound else text
+
+    def _open_quote(self, rest: str) -> InputError:
+        start = quoted(rest.partition("\n")[0])
+        return InputError(f"{self.file.path}: the quote that opens {start} never closes. Close or remove it.")
 
     def _parse(self, text: str, start: int, width: int, columns: list[int]) -> pa.Table:
         names = [str(position) for position in range(width)]

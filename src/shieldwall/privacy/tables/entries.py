@@ -13,7 +13,7 @@ from shieldwall.errors import InputError
 from shieldwall.privacy.ratings import Array, Ratings
 from shieldwall.privacy.tables.cells import Column, number
 from shieldwall.privacy.tables.scales import LIKES, Scale, to_levels
-from shieldwall.privacy.tables.summary import summarize
+from shieldwall.privacy.tables.summary import lookalikes, summarize
 from shieldwall.privacy.tables.wording import counted, quoted
 
 MAX_ID_LENGTH = 1000
@@ -38,10 +38,12 @@ def assemble(entries: Entries, given: Scale | None) -> tuple[Ratings, Array | No
     """The ratings, the time of each stored one, and what was understood."""
     users, items = entries.users, entries.items
     scale, levels, rated = _levels(entries, given)
-    _check_ids(entries, rated)
+    if given is None and not rated.any():
+        raise entries.fault(0, "this and every other rating is blank. Check the column, or give `none` as its name.")
     notes = []
-    if blanks := np.count_nonzero(~rated & (items.codes > 0)):
+    if blanks := int((~rated & (items.codes > 0)).sum()):
         notes.append(f"Skipped {counted(blanks, 'row')} with a blank rating.")
+    notes += lookalikes(users.texts, "user") + lookalikes(items.texts, "item")
     width = len(items.texts)
     cells = users.codes.astype(np.int64) * width + items.codes
     cells[~rated] = -1
@@ -52,8 +54,10 @@ def assemble(entries: Entries, given: Scale | None) -> tuple[Ratings, Array | No
     if repeated.any():
         order = _resolve(order, repeated, levels, entries.ticks)
         rule = "the highest rating" if entries.ticks is None else "the latest rating, and among equal times the highest"
+        if entries.ratings is None:
+            rule = "one" if entries.ticks is None else "the latest"
         notes.append(f"Dropped {counted(int(repeated.sum()), 'repeat')} of a user and item, keeping {rule}.")
-    if zeros := len(order) - np.count_nonzero(kept := levels[order] > 0):
+    if zeros := len(order) - int((kept := levels[order] > 0).sum()):
         order = order[kept]
         notes.append(f"Skipped {counted(zeros, 'row')} with rating 0, which among likes means no like.")
     sizes = np.bincount(users.codes[order], minlength=len(users.texts))
@@ -77,7 +81,7 @@ def rating_values(column: Column, fault: Fault) -> Array:
 def _levels(entries: Entries, given: Scale | None) -> tuple[Scale, Array, Array]:
     """The scale, each entry's level, and whether it has a rating at all."""
     if (column := entries.ratings) is None:
-        rated = entries.items.codes > 0
+        _check_ids(entries, rated := entries.items.codes > 0)
         return LIKES, rated.astype(np.uint8), rated
     values = rating_values(column, entries.fault)
     rated = ~np.isnan(values)[column.codes]

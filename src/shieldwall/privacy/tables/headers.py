@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Collection
 
-from shieldwall.privacy.tables.cells import all_numbers
+from shieldwall.privacy.tables.cells import BLANKS, all_numbers
 
 
 def _joined(starts: str, ends: str) -> str:
@@ -56,11 +56,19 @@ def find_header(rows: list[list[str]], known: Collection[str]) -> tuple[int | No
 
 
 def _alike(row: list[str], others: list[list[str]]) -> bool:
-    """Whether `row` could be one of the others: it is as wide, and has digits wherever they all do."""
+    """Whether `row` could be one of the others: it is as wide, and has numbers, or digits wherever they all do."""
     if not any(len(other) == len(row) for other in others):
         return False
+    if re.search(r"\d", row[0]) and any(all_numbers([cell]) for cell in row):
+        return True
     for position, cell in enumerate(row):
-        below = [other[position] for other in others if position < len(other) and other[position]]
-        if cell and below and not re.search(r"\d", cell) and all(re.search(r"\d", other) for other in below):
+        below = [other[position] for other in others if position < len(other)]
+        below = [other for other in below if other.lower() not in BLANKS]
+        if (
+            cell.lower() not in BLANKS
+            and below
+            and not re.search(r"\d", cell)
+            and all(re.search(r"\d", other) for other in below)
+        ):
             return False
     return True

@@ -42,7 +42,9 @@ class Labels:
             if (key := texts[position].casefold()) not in UNDISCLOSED:
                 names.setdefault(key, texts[position])
         values = sorted(names.values(), key=str.casefold)
-        if all(re.search(r"\d", value) for value in values):
+        if all(number(value) is not None for value in values):
+            values.sort(key=lambda value: number(value) or 0)
+        elif all(re.search(r"\d", value) for value in values):
             values = [values[at] for at in np.argsort(canonical_ranks(pa.array(values, pa.string())))]
         positions = {value.casefold(): position for position, value in enumerate(values)}
         return cls(name, values, np.array([positions.get(text.casefold(), -1) for text in texts])[column.codes])
@@ -73,6 +75,10 @@ class Labels:
         if words := [value for value, each in zip(self.values, parsed, strict=True) if each is None]:
             raise InputError(
                 f"Cannot bin {quoted(self.name)}: it holds {listed(words, 3)}. Make those numbers or blank."
+            )
+        if unclear := [value for value in self.values if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", value)]:
+            raise InputError(
+                f"In {quoted(unclear[0])}, the comma may mark thousands or decimals. Write numbers without it."
             )
         numbers = np.array(parsed, float)
         edges = np.array(bins) if isinstance(bins, list) else _quantiles(numbers[self.codes[self.codes >= 0]], bins)

@@ -21,7 +21,7 @@ MAX_SIDE = 50_000_000
 
 @dataclass(frozen=True)
 class MatrixSource(Source):
-    kind: type = csr_array
+    kind: Any = csr_array
     dtype: Any = np.float64
     unrated: float = 0
 
@@ -32,14 +32,13 @@ class MatrixSource(Source):
         levels = protected.levels
         columns = self._columns(protected)
         shape = (len(protected), int(columns.max(initial=-1)) + 1)
-        matrix = csr_array((values[levels.data], columns[levels.indices], levels.indptr.copy()), shape)
+        matrix = csr_array((levels.data.copy(), columns[levels.indices], levels.indptr.copy()), shape)
+        if self.kind is np.ndarray:
+            values[0] = self.unrated
+            return values[matrix.toarray()]
         matrix.sort_indices()
-        if not issubclass(self.kind, np.ndarray):
-            return self.kind(matrix)
-        dense = matrix.toarray()
-        if self.unrated:
-            dense[dense == 0] = self.unrated
-        return dense
+        matrix.data = values[matrix.data]
+        return self.kind(matrix)
 
     def _columns(self, protected: Ratings) -> Array:
         """An item's id is its column, so a guard that knows more items widens the matrix."""
@@ -71,8 +70,8 @@ def read_matrix(source: Any, given: Scale | None) -> Source:
         rows, columns = np.nonzero((cells != 0) & ~blank)
         matrix = csr_array((np.asarray(cells)[rows, columns].astype(np.float64), (rows, columns)), cells.shape)
         unrated = np.nan if blank.any() else 0.0
-    encoded = pa.array(matrix.data.astype(np.uint8) if matrix.dtype == bool else matrix.data).dictionary_encode()
-    values, codes = encoded.dictionary.to_numpy().astype(np.float64), encoded.indices.to_numpy()
+    encoded = pa.array(matrix.data.astype(np.float64, copy=False)).dictionary_encode()
+    values, codes = encoded.dictionary.to_numpy().copy(), encoded.indices.to_numpy()
     values[values == 0] = np.nan
 
     def fault(marked: Array, problem: str) -> InputError:
@@ -87,7 +86,8 @@ def read_matrix(source: Any, given: Scale | None) -> Source:
     levels.eliminate_zeros()
     ratings = Ratings(levels, scale, row_numbers(matrix.shape[1]))
     understood = ["Read a matrix with a row for each user; 0 and NaN mean unrated.", *summarize(ratings, given)]
-    return MatrixSource(ratings, understood, kind=type(source), dtype=source.dtype, unrated=unrated)
+    kind = type(source) if issparse(source) else np.ndarray
+    return MatrixSource(ratings, understood, kind=kind, dtype=source.dtype, unrated=unrated)
 
 
 def _without_repeats(source: Any) -> csr_array:

@@ -41,10 +41,10 @@ def holds_types(path: Path) -> bool:
     return path.suffix.lower() == ".parquet"
 
 
-def write_rows(rows: Rows, path: Path) -> None:
+def write_rows(rows: Rows, path: Path, private: bool = False) -> None:
     require_table_suffix(path)
     try:
-        with replacing(path) as temporary:
+        with replacing(path, private) as temporary:
             if separator := SEPARATORS[path.suffix.lower()]:
                 _write_text(rows, temporary, separator)
             else:

@@ -39,6 +39,7 @@ def read_ratings(
     given = None if scale is None else parse_scale(scale)
     names = {"user": user, "item": item, "rating": rating, "time": time}
     private = [private] if isinstance(private, str) else private
+    private = [part for name in private for part in (name, *name.split(","))]
     if issparse(source) or isinstance(source, np.ndarray):
         return read_matrix(source, given)
     if is_table(source):

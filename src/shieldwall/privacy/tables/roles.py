@@ -7,7 +7,7 @@ from shieldwall.privacy.tables.cells import all_numbers, number
 from shieldwall.privacy.tables.headers import PERSONAL, USUAL_NAMES, simplified
 from shieldwall.privacy.tables.sheets import Name, Sheet
 
-EARLIEST_EPOCH = 1e8
+EARLIEST_TIME = 1900_01_01
 
 
 def find_roles(sheet: Sheet, given: Mapping[str, Name | None], private: Collection[int], likes: bool) -> dict[str, int]:
@@ -26,7 +26,7 @@ def find_roles(sheet: Sheet, given: Mapping[str, Name | None], private: Collecti
                 roles[role] = found
     if not roles.keys() & {"user", "item", "rating"} and sheet.headed and not sheet.names[sheet.used[0]]:
         roles["user"] = sheet.used[0]
-    if "user" not in roles:
+    if "user" not in roles or ("item" in roles and given["user"] is None and _counts_rows(sheet, roles["user"])):
         raise missing(sheet, "user")
     if "item" not in roles and ("rating" in roles or not sheet.headed):
         raise missing(sheet, "item")
@@ -42,20 +42,25 @@ def missing(sheet: Sheet, role: str) -> InputError:
     )
 
 
+def _counts_rows(sheet: Sheet, column: int) -> bool:
+    """A database's export starts with `id`, which is then the row's and not the user's."""
+    cells = sheet.cells(column)
+    return simplified(sheet.names[column]) == "id" and len(set(cells)) == len(cells) > 2
+
+
 def _positions(sheet: Sheet, named: Mapping[str, int]) -> dict[str, int]:
     """Without a header the order is MovieLens's: user, item, rating, time."""
     if len(sheet.used) > len(USUAL_NAMES):
         return {}
     free = [column for column in sheet.used if column not in named.values()]
-    roles = dict(zip((role for role in USUAL_NAMES if role not in named), free, strict=False))
-    if "rating" in roles and len(sheet.used) == 3 and all(map(_is_time, sheet.cells(roles["rating"]))):
-        roles["time"] = roles.pop("rating")
-    return roles
+    # Only what looks like a time may be written as one: a column of ages must not be.
+    times = {"time": free.pop()} if len(sheet.used) > 2 and free and _are_times(sheet.cells(free[-1])) else {}
+    return dict(zip((role for role in ("user", "item", "rating") if role not in named), free, strict=False)) | times
 
 
-def _is_time(cell: str) -> bool:
-    value = number(cell)
-    return cell[:1].isdigit() and len(cell) >= 8 if value is None else value >= EARLIEST_EPOCH
+def _are_times(cells: list[str]) -> bool:
+    values = [(number(cell), cell) for cell in cells]
+    return any(cell[:1].isdigit() and len(cell) >= 8 if n is None else n >= EARLIEST_TIME for n, cell in values)
 
 
 def _refuse_unnamed_ratings(sheet: Sheet, taken: Collection[int]) -> None:

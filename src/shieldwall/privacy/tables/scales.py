@@ -31,11 +31,11 @@ def parse_scale(given: str | Sequence[float]) -> Scale:
         raise InputError(
             f"Cannot use the scale {given!r}. Write 1-5, 0.5-5/0.5, 1,3,5 or likes: at most {MAX_LEVELS} rising values."
         )
-    return LIKES if given == "0-1" else tuple(values)
+    return tuple(values)
 
 
 def _spelled(text: str) -> list[float]:
-    if text.strip().lower() == "likes":
+    if text.strip().lower() in ("likes", "0-1"):
         return [1.0]
     number = r"\s*(-?\d*\.?\d+)\s*"
     if not (match := re.fullmatch(rf"{number}(?:-|\.\.|to){number}(?:/{number})?", text)):

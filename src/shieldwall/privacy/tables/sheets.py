@@ -124,10 +124,10 @@ def is_table(source: object) -> bool:
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
     """Turns what a missing or damaged file raises into a message."""
-    if not path.is_file():
-        problem = "is not a regular file" if path.exists() else "does not exist"
-        raise InputError(f"{path} {problem}. Name a CSV, TSV, Excel or Parquet file.")
     try:
+        if not path.is_file():
+            problem = "is not a regular file" if path.exists() else "does not exist"
+            raise InputError(f"{path} {problem}. Name a CSV, TSV, Excel or Parquet file.")
         yield
     except UnicodeError:
         raise InputError(f"{path} mixes encodings, or is not text. Save it as CSV in UTF-8.") from None

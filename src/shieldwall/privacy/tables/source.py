@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -60,8 +61,11 @@ class Source:
         if self.fields["user"].dtype is not None:
             return _as_frame(table, list(self.fields.values()))
         for position, each in enumerate(self.fields.values()):
-            if each.type is not None and pa.types.is_dictionary(each.type):
-                table = table.set_column(position, each.name, table[position].dictionary_encode())
+            if each.type is not None and _holder(each.type) != each.type:
+                cells = table[position].dictionary_encode() if pa.types.is_dictionary(each.type) else table[position]
+                with suppress(pa.ArrowInvalid):  # Added items may outgrow the type of a dictionary's indices.
+                    cells = cells.cast(each.type)
+                table = table.set_column(position, each.name, cells)
         return table
 
     def write(self, protected: Ratings, keys: Array, path: str | os.PathLike[str]) -> None:
@@ -71,7 +75,8 @@ class Source:
         return self._edits(protected, typed=True).table()
 
     def write_edits(self, protected: Ratings, path: str | os.PathLike[str]) -> None:
-        write_rows(self._edits(protected, holds_types(Path(path))), Path(path))
+        """The list undoes the protection, so only its owner may read it."""
+        write_rows(self._edits(protected, holds_types(Path(path))), Path(path), private=True)
 
     def _rows(self, protected: Ratings, keys: Array, typed: bool) -> Rows:
         pairing = _Pairing(self.ratings, protected)
@@ -193,7 +198,13 @@ def _cast(cells: pa.Array, kind: pa.DataType | None) -> pa.Array:
         return cells
     if pa.types.is_decimal(cells.type):  # Through text, since the direct cast to floats is inexact.
         cells = cells.cast(pa.string())
-    return cells.cast(kind.value_type if pa.types.is_dictionary(kind) else kind, safe=False)
+    return cells.cast(_holder(kind), safe=False)
+
+
+def _holder(kind: pa.DataType) -> pa.DataType:
+    """The plain type in which a column is put together."""
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return pa.string() if pa.types.is_string_view(kind) else kind
 
 
 def _typed_items(items: pa.Array, kind: pa.DataType | None) -> pa.Array:
@@ -222,7 +233,7 @@ def _typed_scale(scale: Scale, kind: pa.DataType | None) -> pa.Array:
 
 
 def _as_frame(table: pa.Table, fields: list[Field]) -> Any:
-    frame = table.to_pandas()
+    frame = table.to_pandas(integer_object_nulls=True)
     for position, each in enumerate(fields):
         # The old categories would show which items were removed, and their order which were added.
         if each.dtype is not None and str(each.dtype) == "category":

@@ -16,6 +16,8 @@ from shieldwall.privacy.tables.wording import quoted
 NO_TIME = np.iinfo(np.int64).min
 PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 DAY = 86_400
+GROUPING = "[,. \u00a0\u202f]"
+GROUPED = rf"\d{{1,3}}({GROUPING}\d{{3}}){{2,}}"
 DATES = [f"{order}{year}" for order in ("%d/%m/", "%m/%d/", "%d-%m-", "%m-%d-", "%d.%m.") for year in ("%y", "%Y")]
 DATES += ["%Y/%m/%d", "%Y.%m.%d", "%d %b %Y", "%d-%b-%y", "%d-%b-%Y", "%b %d, %Y", "%b %d %Y", "%m %d, %Y"]
 HOURS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
@@ -77,9 +79,15 @@ def _readers(example: str) -> Iterator[Callable[[pa.ChunkedArray], tuple[Array, 
         for zone in (None, "UTC"):
             for unit in PER_SECOND:
                 yield partial(_iso, pa.timestamp(unit, zone), "T" in example)
-    yield lambda cells: (_ticks(cells), Clock(1, False, lambda ticks: ticks))
+    if re.fullmatch(GROUPED, example):
+        yield lambda cells: _whole(pc.replace_substring_regex(cells, GROUPING, ""))
+    yield _whole
     yield _decimal
     yield partial(_patterned, [date + hour for date in DATES for hour in HOURS])
+
+
+def _whole(cells: pa.ChunkedArray) -> tuple[Array, Clock]:
+    return _ticks(cells), Clock(1, False, lambda ticks: ticks)
 
 
 def _spell_date(ticks: pa.Array) -> pa.Array:

@@ -1,6 +1,6 @@
 """Tables with a row for each user and a column for each item."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -20,6 +20,8 @@ from shieldwall.privacy.tables.sheets import Sheet, check_count
 from shieldwall.privacy.tables.source import Field, Source
 from shieldwall.privacy.tables.wording import quoted
 
+TOTALS = {"total", "totals", "grandtotal", "sum", "average", "mean", "count"}
+
 
 def read_wide(sheet: Sheet, roles: dict[str, int], private: Collection[int], given: Scale | None) -> Source:
     others = [column for column in sheet.used if column not in roles.values() and column not in private]
@@ -34,24 +36,33 @@ def read_wide(sheet: Sheet, roles: dict[str, int], private: Collection[int], giv
     user_cells, rating_cells = ColumnBuilder(sheet.typed), ColumnBuilder(sheet.typed)
     places: list[Array] = []
     height = total = 0
-    for ids, *columns in sheet.read([roles["user"], *items]):
+    for ids, *batch in sheet.read([roles["user"], *items]):
         user_cells.add(ids)
-        filled = [_filled(cells, zero_is_rating) for cells in columns]
-        rating_cells.add(pa.concat_arrays([texts for _, texts in filled]))
-        places += [(rows + height) * len(items) + item for item, (rows, _) in enumerate(filled)]
+        by_type = defaultdict(list)
+        for item, cells in enumerate(batch):
+            by_type[cells.type].append(item)
+        for group in by_type.values():
+            filled, texts = _filled(pa.concat_arrays([batch[item] for item in group]), zero_is_rating)
+            rating_cells.add(texts)
+            places.append((height + filled % len(ids)) * len(items) + np.array(group)[filled // len(ids)])
+            check_count(total := total + len(filled), f"{sheet.origin}, with one rating a row,")
         height += len(ids)
-        check_count(total := total + sum(len(rows) for rows, _ in filled), f"{sheet.origin}, with one rating a row,")
     rows, columns = np.divmod(np.concatenate(places), len(items))
     users, ratings, headings = user_cells.finish(), rating_cells.finish(), column_of(pa.array(names))
     if (counts := np.bincount(users.codes)[1:]).max(initial=0) > 1:
         user = quoted(users.texts[counts.argmax() + 1].as_py())
         raise InputError(f"{missing(sheet, 'item')} If each column is an item, merge the rows of the user {user}.")
 
+    if (last := np.flatnonzero(users.codes)[-1:]).size and simplified(users.text(last[0])) in TOTALS:
+        raise sheet.fault(last[0], f"{quoted(users.text(last[0]))} looks like a summary, not a user. Remove the row.")
+
     def fault(at: int, problem: str) -> InputError:
         return sheet.fault(rows[at], f"under {sheet.label(items[columns[at]])}, {problem}")
 
     values = rating_values(ratings, fault)
     rated = ~np.isnan(values[ratings.codes]) & (zero_is_rating | (values[ratings.codes] != 0))
+    if given is None and not rated.any():
+        raise missing(sheet, "item")
     rows, columns = rows[rated], columns[rated]
     entries = Entries(
         replace(users, codes=users.codes[rows]),
@@ -70,9 +81,10 @@ def read_wide(sheet: Sheet, roles: dict[str, int], private: Collection[int], giv
 
 
 def _holds_ratings(sheet: Sheet, column: int) -> bool:
-    values = [number(cell) for cell in sheet.cells(column)]
-    words, numbers = values.count(None), sum(value == value for value in values if value is not None)
-    return words <= numbers and simplified(sheet.names[column]) not in {"", *PERSONAL}
+    values = [(number(text), count) for text, count in Counter(sheet.cells(column)).items()]
+    words = sum(count for value, count in values if value is None)
+    numbers = sum(count for value, count in values if value is not None and value == value)
+    return words <= numbers and simplified(sheet.names[column]) not in {"", *PERSONAL, *TOTALS}
 
 
 def _blanks_outnumber_zeros(sheet: Sheet, items: list[int]) -> bool:
@@ -82,7 +94,7 @@ def _blanks_outnumber_zeros(sheet: Sheet, items: list[int]) -> bool:
 
 
 def _filled(cells: pa.Array, zero_is_rating: bool) -> tuple[Array, pa.Array]:
-    """The rows that may hold a rating, and their text. Most cells go here, so that memory follows the ratings."""
+    """The positions that may hold a rating, and their text. Most cells go here, so that memory follows the ratings."""
     if is_number(cells.type):
         empty = pc.is_null(cells, nan_is_null=True) if zero_is_rating else pc.equal(cells, 0).fill_null(True)
     else:
