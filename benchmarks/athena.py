@@ -1,6 +1,7 @@
 """Times the transformations, the build and `predict` beside their references.
 
-    python -m benchmarks.athena MNIST_FOLDER DEFENSE_FOLDER [--only transforms|build|predict]
+    python -m benchmarks.athena MNIST_FOLDER DEFENSE_FOLDER [--only transforms|build|predict] [--device cuda]
+    python -m benchmarks.athena CIFAR100_FOLDER DEFENSE_FOLDER --only build --preset athena-22 --device cuda
 
 The build writes DEFENSE_FOLDER, and the `predict` comparison reads it.
 """
@@ -33,12 +34,14 @@ def seconds(function, at_least=0.15):
     while sum(times) < at_least:
         start = time.perf_counter()
         function()
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
         times.append(time.perf_counter() - start)
     return statistics.median(times)
 
 
 def channels_last(x):
-    return x.permute(0, 2, 3, 1).contiguous().numpy()
+    return x.permute(0, 2, 3, 1).contiguous().cpu().numpy()
 
 
 def crops(count, side, zoom):
@@ -76,16 +79,16 @@ def time_transforms(digits):
     print_table([["all 72, an image", "reference", "ours", "speedup", "slower than the reference"], *totals])
 
 
-def time_build(data, folder, test):
+def time_build(data, folder, test, preset, device):
     start = time.perf_counter()
-    command = [sys.executable, "-m", "shieldwall", "build", data, "--preset", "athena-72", "-o", folder]
+    command = [sys.executable, "-m", "shieldwall", "build", data, "--preset", preset, "--device", device, "-o", folder]
     subprocess.run(command, check=True)
     minutes = (time.perf_counter() - start) / 60
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e9
     print(f"build: {minutes:.1f} minutes, {peak:.2f} GB at its peak")
-    defense = sw.load(folder, "cpu")
+    defense = sw.load(folder, device)
     answers = {name: defense.predict(test.samples, name, seed=0) for name in PAPER_STRATEGIES}
-    answers["undefended"] = defense.undefended.predict(test.samples)
+    answers["undefended"] = torch.cat([defense.undefended.predict(part) for part in test.samples.split(1000)])
     print_table([name, f"{(labels == test.labels).double().mean():.2%}"] for name, labels in answers.items())
 
 
@@ -98,7 +101,7 @@ def reference_predict(defense, x, seed=None):
             transformed = member.transform.run(x, derive_seed(seed, 0))
         else:
             transformed = reference.apply(reference.ATHENA_72[member.name], images)
-            transformed = torch.from_numpy(transformed).permute(0, 3, 1, 2).contiguous()
+            transformed = torch.from_numpy(transformed).permute(0, 3, 1, 2).contiguous().to(x.device)
         total = total + STRATEGIES["mv"].totals(member.model(transformed)[None], len(defense.members))
     return total.argmax(1)
 
@@ -110,8 +113,9 @@ def full_predict(defense, x, seed):
     return STRATEGIES["mv"].totals(torch.stack(logits), len(logits)).argmax(1)
 
 
-def time_predict(folder, digits):
-    defense = sw.load(folder, "cpu")
+def time_predict(folder, digits, device):
+    digits = digits.to(device)
+    defense = sw.load(folder, device)
     batch, singles = digits[:1024], digits[1024:1124].split(1)
     defense.vote(batch[:8]), reference_predict(defense, batch[:8])
     slow = seconds(partial(reference_predict, defense, batch))
@@ -141,16 +145,20 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("defense", type=Path)
     parser.add_argument("--only", choices=["transforms", "build", "predict"])
+    parser.add_argument("--preset", default="athena-72")
+    parser.add_argument(
+        "--device", choices=["cpu", "cuda"], default="cpu", help="of the networks, ours and the reference's"
+    )
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     test = sw.data.load(arguments.data, "test")
     digits = test.samples / 255
     if arguments.only in (None, "build"):
-        time_build(arguments.data, arguments.defense, test)
+        time_build(arguments.data, arguments.defense, test, arguments.preset, arguments.device)
     if arguments.only in (None, "transforms"):
         time_transforms(digits)
     if arguments.only in (None, "predict"):
-        time_predict(arguments.defense, digits)
+        time_predict(arguments.defense, digits, arguments.device)
 
 
 if __name__ == "__main__":

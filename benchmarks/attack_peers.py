@@ -19,7 +19,9 @@ class Peers:
         self.model, self.x, self.y, self.target = model, x, y, target
         self.classes = model(x[:1]).shape[1]
         loss = torch.nn.CrossEntropyLoss()
-        self.estimator = PyTorchClassifier(model, loss, x.shape[1:], self.classes, clip_values=(0, 1))
+        self.estimator = PyTorchClassifier(
+            model, loss, x.shape[1:], self.classes, clip_values=(0, 1), device_type="gpu" if x.is_cuda else "cpu"
+        )
         self.batch = {"batch_size": len(x), "verbose": False}
 
     def of(self, attack):
@@ -27,7 +29,7 @@ class Peers:
         return getattr(self, kind)(attack)
 
     def foolbox(self, attack, eps=None):
-        return lambda: attack(foolbox.PyTorchModel(self.model, (0, 1)), self.x, self.y, epsilons=eps)[1]
+        return lambda: attack(foolbox.PyTorchModel(self.model, (0, 1), self.x.device), self.x, self.y, epsilons=eps)[1]
 
     def torchattacks(self, kind, **settings):
         attack = kind(self.model, **settings)
@@ -37,11 +39,11 @@ class Peers:
 
     def art(self, kind, **settings):
         attack = kind(self.estimator, **settings)
-        labels = np.eye(self.classes, dtype=np.float32)[self.y if self.target is None else self.target]
-        return lambda: torch.from_numpy(attack.generate(self.x.numpy(), labels)).float()
+        labels = np.eye(self.classes, dtype=np.float32)[(self.y if self.target is None else self.target).cpu()]
+        return lambda: torch.from_numpy(attack.generate(self.x.cpu().numpy(), labels)).to(self.x)
 
     def autoattack(self, kind, **settings):
-        return lambda: kind(self.model, device="cpu", **settings).perturb(self.x, self.y)
+        return lambda: kind(self.model, device=self.x.device, **settings).perturb(self.x, self.y)
 
     def fgsm(self, ours):
         return {

@@ -1,10 +1,11 @@
 """Times each attack beside the fastest working peer, with the success and distance of both.
 
-    python -m benchmarks.attacks MNIST_FOLDER CIFAR100_FOLDER [--network lenet|color] [--only TEXT...]
+    python -m benchmarks.attacks MNIST_FOLDER CIFAR100_FOLDER [--network lenet|color] [--only TEXT...] [--device cuda]
 
 Our time is a whole call, with making the accelerated twin and judging the result. Both sides get the same
 frozen model and the same samples in one batch. A peer works if it runs, keeps to the budget, and fools
-some sample. One that falls behind the fastest so far is stopped.
+some sample. One that falls behind the fastest so far is stopped. On a GPU the attacks within a budget get
+16 times the samples.
 """
 
 import argparse
@@ -31,6 +32,7 @@ from shieldwall.cli.printing import print_table
 HEADER = ("attack", "n", "ms", "peer", "its ms", "speed-up", "stop_early", "success", "its", "distance", "its")
 # Linf and L2 budgets from the paper's Table II, then wider ones that Square needs, and OnePixel's pixels.
 BUDGETS = {"lenet": (0.11, 1.2, 0.2, 2.5, 30), "color": (0.0025, 0.125, 0.01, 0.5, 1)}
+GPU_FACTOR = 16
 
 
 def cases(network):
@@ -76,11 +78,12 @@ class Contest:
     def measure(self, craft):
         """Short runs are repeated, and the best time counts."""
         times = []
-        while sum(times) < 2 and len(times) < 5:
+        while sum(times) < (0.6 if self.x.is_cuda else 2) and len(times) < 5:
             torch.manual_seed(0)
             np.random.seed(0)  # noqa: NPY002 - the peers draw from it
             start = time.perf_counter()
             adversarial = craft().detach()
+            adversarial.sum().item()  # waits for a GPU
             times.append(time.perf_counter() - start)
         labels = self.model(adversarial).argmax(1)
         success = labels != self.y if self.target is None else labels == self.target
@@ -165,14 +168,18 @@ def main():
     parser.add_argument("color", metavar="CIFAR100_FOLDER", type=Path)
     parser.add_argument("--network", choices=NETWORKS)
     parser.add_argument("--only", nargs="+", default=[""], help="run the rows whose name contains one of these")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--cache", type=Path, default=Path(tempfile.gettempdir()) / "shieldwall-benchmarks")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     for network in [arguments.network] if arguments.network else NETWORKS:
-        model, x, y = prepare(network, getattr(arguments, network), arguments.cache)
+        factor = GPU_FACTOR if arguments.device == "cuda" else 1
+        folder = getattr(arguments, network)
+        model, x, y = prepare(network, folder, arguments.cache, arguments.device, 1000 * factor)
         attacks.PGD(eps=0.1)(model, x[:2], y[:2])  # loads the compiled kernels
         chosen = [case for case in cases(network) if any(text in case[0] for text in arguments.only)]
+        chosen = [(*case[:2], case[2] * (factor if hasattr(case[1], "eps") else 1)) for case in chosen]
         results = [compare(title, attack, model, x[:count], y[:count]) for title, attack, count in chosen]
         print_table([HEADER, *(row for row, _ in results)])
         summarize([(case[1].name, ratios) for case, (_, ratios) in zip(chosen, results, strict=True) if ratios])
