@@ -62,7 +62,7 @@ def attack(
 
     import_plugins(plugins)
     require_free_folder(output, overwrite)
-    model, dataset = open_target(target, data, arch, member, strategy, device)
+    model, dataset = open_target(target, data, arch, member, strategy, device, size)
     given = merged(None, eps=parse_eps(eps), norm=norm and norm.lower())
     chosen = parse_attack(name, seed=seed, **budget_of(model, given))
     for key, value in given.items():

@@ -75,7 +75,7 @@ def evaluate(
 
     import_plugins(plugins)
     given = merged(config, eps=eps, norm=norm, threats=threats, limit=limit, effort=effort, seed=seed)
-    model, dataset = open_target(target, data, arch, member, strategy, device)
+    model, dataset = open_target(target, data, arch, member, strategy, device, size)
     settings = complete_settings(model, {"limit": DEFAULT_LIMIT} | given)
     if min_robust is not None and not 0 <= min_robust <= 1:
         raise InputError(f"--min-robust is a fraction between 0 and 1, such as 0.9, not {min_robust:g}.")
