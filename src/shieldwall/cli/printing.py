@@ -17,6 +17,11 @@ def print_table(rows: Iterable[Sequence[object]]) -> None:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
 
 
+def print_lines(lines: Iterable[str]) -> None:
+    for line in lines:
+        print(_printable(line))
+
+
 def percent(share: float | None) -> str:
     return "-" if share is None else f"{share:.2%}"
 

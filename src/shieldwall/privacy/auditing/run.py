@@ -1,0 +1,97 @@
+"""An audit from start to finish."""
+
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
+from functools import partial
+from typing import Any
+
+from shieldwall.errors import InputError, unknown_name
+from shieldwall.privacy.auditing.baselines import BASELINES, released
+from shieldwall.privacy.auditing.findings import Findings, Measurement, Setting
+from shieldwall.privacy.auditing.recommender import Recommender
+from shieldwall.privacy.auditing.result import Audit
+from shieldwall.privacy.fitting import expectations_of
+from shieldwall.privacy.measuring import ATTACKERS, MIN_USERS, Groups, Trial
+from shieldwall.privacy.measuring.attackers import from_estimator
+from shieldwall.privacy.measuring.trial import Protection, protection_by, unprotected
+from shieldwall.privacy.population import Population
+from shieldwall.privacy.request import Request
+from shieldwall.privacy.settings import AuditSettings
+from shieldwall.privacy.workers import workers
+from shieldwall.progress import Progress
+
+DEPLOYABLE = ("hardened", "attriguard")
+# Fitting takes about as long as this many measurements.
+FITTING = 6
+
+
+def audit(
+    ratings: Any,
+    users: Any,
+    /,
+    attribute: Any = None,
+    *,
+    attackers: Mapping[str, Any] | None = None,
+    progress: bool = True,
+    subject: str = "the ratings",
+    **settings: Any,
+) -> Audit:
+    """Attack the ratings as they are, and under each mechanism. It takes `fit`'s arguments, and `AuditSettings`.
+
+    `attackers` are scikit-learn classifiers by name, which join the built-in ones.
+    """
+    chosen, start = AuditSettings(attribute=attribute, **settings), time.monotonic()
+    for name in set(chosen.mechanisms or ()) - {*DEPLOYABLE, *BASELINES}:
+        raise unknown_name("mechanism", name, [*DEPLOYABLE, *BASELINES])
+    everyone = dict(ATTACKERS)
+    for name, classifier in (attackers or {}).items():
+        everyone |= from_estimator(f"your {name}" if name in ATTACKERS else name, classifier)
+    population = Population.read(ratings, users, chosen)
+    if len(population) < MIN_USERS:
+        raise InputError(f"An audit needs {MIN_USERS} users who disclosed the attribute, not {len(population)}.")
+    groups, grid = Groups.of(population), _grid(chosen, population)
+    with Progress("Auditing", FITTING + len(grid) + 1, progress) as bar, workers() as pool:
+        for sentence in population.understood:
+            bar.note(sentence)
+        protections = _protections(groups.guard, grid, chosen, pool, lambda share: bar.advance(share * FITTING))
+        trial, recommender = Trial(groups, everyone, chosen.seed, pool), Recommender(groups, chosen.seed)
+
+        def measure(setting: Setting, protection: Protection) -> Measurement:
+            measurement = Measurement(setting, *trial.measure(protection), recommender.quality(protection))
+            bar.advance()
+            return measurement
+
+        before, *after = pool.map(measure, [Setting("none", None, 0), *grid], [unprotected, *protections])
+    own = [(_request(each.setting), each.leak, each.edits) for each in after if each.setting.mechanism == "hardened"]
+    knowledge = {name: attacker.knows for name, attacker in everyone.items()}
+    findings = Findings(population, groups, chosen, knowledge, before, after, expectations_of(trial, before.leak, own))
+    return Audit(subject, findings, time.monotonic() - start)
+
+
+def _grid(settings: AuditSettings, population: Population) -> list[Setting]:
+    budgets = sorted({*(population.budgets if settings.budgets is None else settings.budgets), settings.budget})
+    return [
+        Setting(mechanism, policy, budget)
+        for mechanism in dict.fromkeys(["hardened", *(settings.mechanisms or [*DEPLOYABLE, *BASELINES])])
+        for policy in (dict.fromkeys(settings.policies) if mechanism in DEPLOYABLE else [None])
+        for budget in budgets
+    ]
+
+
+def _protections(
+    known: Population, grid: list[Setting], settings: AuditSettings, pool: Executor, advance: Callable[[float], object]
+) -> list[Protection]:
+    editor = known.editor(settings, list(dict.fromkeys(settings.policies)), pool, advance)
+    names = list({each.mechanism for each in grid} & set(BASELINES))
+    methods = dict(zip(names, pool.map(lambda name: BASELINES[name].fit(known), names), strict=True))
+    return [
+        partial(released, methods[each.mechanism], each.budget)
+        if each.mechanism in methods
+        else protection_by(editor, _request(each))
+        for each in grid
+    ]
+
+
+def _request(setting: Setting) -> Request:
+    return Request(**setting._asdict())

@@ -1,0 +1,1 @@
+"""Classifiers of sparse ratings. Guards and attackers share them."""
