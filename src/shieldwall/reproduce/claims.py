@@ -100,6 +100,11 @@ def at_most(share: float, bound: float, samples: int, exact_bound: bool = False)
     return False if wilson(share, samples).low > (bound if exact_bound else wilson(bound, samples).high) else None
 
 
+def below(share: float, bound: float, samples: int) -> bool | None:
+    """As `at_most`, but a tie shows nothing."""
+    return None if abs(share - bound) <= 1e-9 else at_most(share, bound, samples)
+
+
 def in_all(outcomes: Iterable[bool | None], cases: str) -> Finding:
     """One clear exception refutes. An unclear one leaves the question open."""
     found = _some(outcomes)

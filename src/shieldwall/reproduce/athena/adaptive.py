@@ -102,8 +102,8 @@ def _sturdiest(results: Results, budget: int, model: str | None = None) -> Row:
 
 
 def _written(row: Row, *rivals: Row) -> str:
-    accuracies = " and ".join(f"{each['model']} {each['robust_accuracy']:.1%}" for each in (row, *rivals))
-    return f"robust accuracy at Linf {row['eps']} is, for {accuracies}"
+    against = "".join(f", and {each['model']} {each['robust_accuracy']:.1%}" for each in rivals)
+    return f"at Linf {row['eps']}, {row['model']} has a robust accuracy of {row['robust_accuracy']:.1%}{against}"
 
 
 def beats_pgd_training(results: Results) -> Finding:

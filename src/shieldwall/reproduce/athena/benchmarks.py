@@ -49,7 +49,6 @@ class Benchmark:
     eot_strategy: str
     second_attacks: Mapping[str, tuple[Any, ...]]
     """The families and the ranks that the second kind of model meets. The paper's text gives only their number."""
-    gpu_batch: int
 
 
 def _family(name: str, values: Iterable[Any], attack: Callable[[Any], Attack], label: str = "{}") -> list[Strength]:
@@ -86,7 +85,6 @@ BENCHMARKS = (
         known_shares=tuple(step / 10 for step in range(1, 11)),
         eot_strategy="AVEP",
         second_attacks={"family": ("FGSM", "BIM-L2", "BIM-Linf", "CW", "DeepFool", "JSMA", "PGD"), "rank": (1, 3, 5)},
-        gpu_batch=8192,
     ),
     Benchmark(
         CIFAR,
@@ -119,7 +117,6 @@ BENCHMARKS = (
         known_shares=tuple(step / 5 for step in range(1, 6)),
         eot_strategy="AVEL",
         second_attacks={"family": ("FGSM", "BIM-L2", "BIM-Linf", "CW", "JSMA", "PGD"), "rank": (2, 4)},
-        gpu_batch=256,
     ),
 )
 

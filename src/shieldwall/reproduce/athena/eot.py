@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from functools import partial
 
 from shieldwall.attacks import PGD
-from shieldwall.defense import Defense
 from shieldwall.evaluation.eot import eot_victim
 from shieldwall.records import PERCENT, Chart, Section
 from shieldwall.reproduce.athena.adaptive import keeps_most_right
@@ -27,11 +26,11 @@ TEXT = (
 def _attack(lab: Lab, eps: float, draws: int, share: float) -> Iterator[Row]:
     ensemble, plain, samples = lab.ensemble(), lab.undefended(), lab.samples(lab.scale.eot_samples)
     held = lab.shuffled(ensemble.members, NAME)[: max(1, round(share * len(lab.pool)))]
-    known: Defense = lab.defense_of(held) if share else plain
+    known = lab.defense_of(held) if share else plain
     attack = PGD(eps=eps, steps=lab.scale.eot_steps, seed=lab.seed)
     points, seconds = timed(lambda: attack.run(eot_victim(known, draws), *samples.on(lab.device)).adversarial)
     about = {"eps": eps, "draws": draws, "members_held": share, "dissimilarity": samples.dissimilarity(points)}
-    about |= {"seconds_a_sample": seconds / len(points), "member_gradients": len(known.members) * draws * attack.steps}
+    about["seconds_a_sample"] = seconds / len(points)
     strategy = lab.benchmark.eot_strategy
     yield about | {"model": UNDEFENDED} | samples.rates(plain.predict(points) == samples.y)
     yield about | {"model": strategy} | samples.under(strategy, lab.poll(ensemble, points))
@@ -84,6 +83,8 @@ def _no_larger(results: Results) -> Finding:
 
 def _costlier(results: Results) -> Finding:
     ours, pairs = _from_to(results, "seconds_a_sample", ".2g")
+    if len(results.accounts[NAME].devices) > 1:
+        return Finding("the steps ran on different devices", None)
     return Finding(f"seconds a sample: {ours}", all(last > first for first, last in pairs))
 
 

@@ -12,7 +12,7 @@ from shieldwall.reproduce.athena.ranks import places, rank_correlation
 from shieldwall.reproduce.athena.scoring import ERROR, UNDEFENDED, ends, no_worse
 from shieldwall.reproduce.athena.zero_knowledge import NAME as FIRST
 from shieldwall.reproduce.athena.zero_knowledge import accuracy_claim, attacked, error_charts, outcomes
-from shieldwall.reproduce.claims import Claim, Finding, in_all, in_most, number
+from shieldwall.reproduce.claims import Claim, Finding, below, in_most, number
 from shieldwall.reproduce.results import Results
 from shieldwall.reproduce.rows import Rows, Unmeasured
 from shieldwall.reproduce.studies import Steps, Study
@@ -75,6 +75,14 @@ def _sections(lab: Lab, results: Results) -> Iterator[Section]:
 
 def _sets(results: Results) -> list[Rows]:
     return list(attacked(results[NAME]).by("attack", "rank").values())
+
+
+def _ensembles_help(results: Results) -> Finding:
+    def helps(rows: Rows) -> bool | None:
+        best, plain = (min(rows.where(role=role)[ERROR]) for role in ("strategy", UNDEFENDED))
+        return below(best, plain, min(rows["counted"]))
+
+    return in_most(map(helps, _sets(results)), "sets")
 
 
 def _members_help(results: Results) -> Finding:
@@ -145,10 +153,8 @@ CLAIMS = (
     Claim(
         "VII",
         "ATHENA adds robustness with another kind of model too.",
-        "The best strategy errs no more than the undefended model, on every zero-knowledge set.",
-        lambda results: in_all(
-            (no_worse(each.where(role="strategy"), each.where(role=UNDEFENDED)) for each in _sets(results)), "sets"
-        ),
+        "The best strategy errs less than the undefended model, on most zero-knowledge sets.",
+        _ensembles_help,
     ),
     Claim(
         "VII",

@@ -21,8 +21,9 @@ NAME = "greedy"
 COST = "time_over_one_FGSM"
 TEXT = (
     "The attacker holds every member, and adds one FGSM step after another until most members are wrong, or the next "
-    "step would pass its limit on dissimilarity. The ensemble answers by MV. The paper does not describe its detector; "
-    "ours flags disagreement among the members, and is set to flag 5% of clean validation samples."
+    "step would pass its limit on dissimilarity. A limit below one step leaves the sample as it is. The ensemble "
+    "answers by MV. The paper does not describe its detector; ours flags disagreement among the members, and is set "
+    "to flag 5% of clean validation samples."
 )
 
 

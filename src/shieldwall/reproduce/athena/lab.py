@@ -4,7 +4,6 @@ Models live on the lab's device. Every tensor that it hands out is on the CPU.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -13,11 +12,12 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from shieldwall.attacks import Attack, Victim
+from shieldwall.attacks import Attack
 from shieldwall.building import build, train_member
 from shieldwall.data import Dataset
 from shieldwall.defense import Defense, Member, load
 from shieldwall.files import write_atomically
+from shieldwall.progress import Progress
 from shieldwall.randomness import derive_seed, generator
 from shieldwall.reproduce.athena.benchmarks import Benchmark, Strength
 from shieldwall.reproduce.athena.scales import AthenaScale
@@ -40,11 +40,13 @@ class Lab:
         scale: AthenaScale,
         seed: int,
         device: torch.device,
+        shown: bool,
     ) -> None:
         self.notebook, self.benchmark, self.scale, self.seed, self.device = notebook, benchmark, scale, seed, device
         self._data, self.test = data[0].limited(scale.training_samples), data[1]
         self.pool = scale.pool or benchmark.pool
         self.strengths = [each for each in benchmark.attacks if each.rank in self.thinned(range(1, 6))]
+        self._note = Progress("", 0, shown).note
         self._loaded: dict[Path, Defense] = {}
 
     def thinned(self, series: Sequence[T]) -> Sequence[T]:
@@ -59,7 +61,7 @@ class Lab:
     def samples(self, count: int | None, kind: Kind = "model") -> Samples:
         """Test samples. A smaller set is part of every larger one."""
         chosen = self.test.limited(count)
-        x = as_inputs(chosen.samples)
+        x = as_inputs(chosen.samples[:])
         return Samples(x, chosen.labels, self.undefended(kind).predict(x) == chosen.labels)
 
     def undefended(self, kind: Kind = "model") -> Defense:
@@ -72,7 +74,7 @@ class Lab:
     def guarded(self) -> Defense:
         """The ensemble under MV, with a detector that is calibrated on validation samples."""
         ensemble = self.ensemble("mv")
-        ensemble.calibrate(self._split[1].limited(CALIBRATION_SAMPLES).samples, seed=self.seed)
+        ensemble.calibrate(self._split[1].limited(CALIBRATION_SAMPLES).samples[:], seed=self.seed)
         return ensemble
 
     def baseline(self, name: str) -> Defense:
@@ -96,11 +98,8 @@ class Lab:
 
     def craft(self, attack: Attack, plain: Defense, samples: Samples) -> Tensor:
         """`attack` on the network of a defense whose only member transforms nothing."""
-        x, y = samples.on(self.device)
-        victim = Victim.of(plain.members[0].model, x)
-        if self.device.type != "cpu":
-            victim = replace(victim, batch_size=self.benchmark.gpu_batch)
-        return attack.model_copy(update={"seed": self.seed}).run(victim, x, y, judged=False).adversarial.cpu()
+        seeded = attack.model_copy(update={"seed": self.seed})
+        return seeded.run(plain.members[0].model, *samples.on(self.device), judged=False).adversarial.cpu()
 
     def examples(self, strength: Strength, kind: Kind = "model") -> Tensor:
         """The zero-knowledge examples: the scale's samples, attacked on the undefended model."""
@@ -140,6 +139,7 @@ class Lab:
 
     def _defenses(self, builds: Mapping[Path, Callable[[Path], object]]) -> list[Defense]:
         def make(path: Path) -> None:
+            self._note(f"Training {path.parent.name}: {path.name}")
             builds[path](unfinished := path.with_name(f"{path.name}.unfinished"))
             unfinished.rename(path)
 

@@ -68,7 +68,7 @@ def reproduce(
     settings = {"scale": sizes.name, "seed": seed} | sizes.model_dump(mode="json", exclude={"name"})
     identity = {"paper": "ATHENA", "data": [(each.fingerprint, each.labels_fingerprint) for each in (training, test)]}
     notebook = Notebook(output, identity | settings)
-    lab = Lab(notebook, (training, test), benchmark, sizes, seed, place)
+    lab = Lab(notebook, (training, test), benchmark, sizes, seed, place, progress)
     run_studies(notebook, lab, chosen, place.type, progress)
     if not report:
         return None

@@ -74,6 +74,15 @@ _STANDARD: dict[str, Any] = {
     "adaptive_piece": 20,
 }
 _LENET = {"arch": "lenet", "epochs": 50, "schedule": "constant", "learning_rate": 0.001, "weight_decay": 0}
+_PLAIN, _AUGMENTED = {"augment": "none"}, {"augment": "shift+mirror"}
+# Table I gives no weight decay. This is the one that Wide ResNets were published with.
+_SGD = _AUGMENTED | {
+    "optimizer": "sgd",
+    "epochs": 200,
+    "schedule": "cosine",
+    "learning_rate": 0.1,
+    "weight_decay": 5e-4,
+}
 
 _SCALES = {
     MNIST: [
@@ -89,12 +98,12 @@ _SCALES = {
             **_QUICK,
         ),
         AthenaScale(model={"arch": "compact", "epochs": 2}, second_model={"arch": "svm", "epochs": 5}, **_STANDARD),
-        AthenaScale(name="paper", model=_LENET | {"augment": "none"}, second_model={"arch": "svm"}),
+        AthenaScale(name="paper", model=_LENET, second_model={"arch": "svm"}),
     ],
     CIFAR: [
         AthenaScale(
-            model={"arch": "compact", "epochs": 2},
-            second_model={"arch": "shake_shake(depth=8, width=4)", "epochs": 1},
+            model={"arch": "compact", "epochs": 2, **_PLAIN},
+            second_model={"arch": "shake_shake(depth=8, width=4)", "epochs": 1, **_PLAIN},
             samples=200,
             query_samples=10,
             greedy_samples=30,
@@ -103,14 +112,14 @@ _SCALES = {
             **_QUICK,
         ),
         AthenaScale(
-            model={"arch": "compact", "epochs": 5},
-            second_model={"arch": "shake_shake(depth=8, width=8)", "epochs": 2},
+            model={"arch": "compact", "epochs": 5, **_AUGMENTED},
+            second_model={"arch": "shake_shake(depth=8, width=8)", "epochs": 2, **_PLAIN},
             **_STANDARD | {"baseline_epochs": 8},
         ),
         AthenaScale(
             name="paper",
-            model={"arch": "wide_resnet(depth=28, width=10)", "epochs": 200},
-            second_model={"arch": "shake_shake(depth=26, width=32)", "epochs": 200, "batch_size": 256},
+            model={"arch": "wide_resnet(depth=28, width=10)", **_SGD},
+            second_model={"arch": "shake_shake(depth=26, width=32)", "batch_size": 256, **_SGD},
         ),
     ],
 }

@@ -11,7 +11,7 @@ from shieldwall.records import PERCENT, Chart, Section
 from shieldwall.reproduce.athena.benchmarks import CIFAR
 from shieldwall.reproduce.athena.lab import Lab
 from shieldwall.reproduce.athena.scoring import RATE_COLUMNS, UNDEFENDED, ends, rises
-from shieldwall.reproduce.claims import Claim, Finding, at_most, in_all, in_most, number
+from shieldwall.reproduce.claims import Claim, Finding, below, in_all, in_most, number
 from shieldwall.reproduce.results import Results
 from shieldwall.reproduce.rows import Row, Rows
 from shieldwall.reproduce.studies import Steps, Study
@@ -40,7 +40,7 @@ def _transfer(lab: Lab, name: str, labels: int) -> Iterator[Row]:
     target, samples = black_box_target(lab, name), lab.samples(lab.scale.transfer_samples)
     if len(spare := lab.test.spare(len(samples.y), labels)) < labels:
         raise InputError(f"The transfer study needs {len(samples.y) + labels:,} test samples, not {len(lab.test):,}.")
-    asked = as_inputs(spare.samples)
+    asked = as_inputs(spare.samples[:])
     substitute = lab.substitute(asked, target.predict(asked))
     imitation = samples.rates(substitute.predict(samples.x) == samples.y)["accuracy"]
     for family, attack in ATTACKS.items():
@@ -103,9 +103,9 @@ CLAIMS = (
     Claim(
         "IV-E, Figure 6",
         "ATHENA lowers the transfer rate in all scenarios.",
-        "It is no higher than the undefended model's, for each attack, perturbation and number of labels.",
+        "It is lower than the undefended model's, for each attack, perturbation and number of labels.",
         lambda results: in_all(
-            (at_most(row[ATHENA], row[UNDEFENDED], row["samples"]) for row in _pairs(results)), "scenarios"
+            (below(row[ATHENA], row[UNDEFENDED], row["samples"]) for row in _pairs(results)), "scenarios"
         ),
     ),
     Claim(
