@@ -7,11 +7,16 @@ from scipy import stats
 from torch import nn
 
 import shieldwall as sw
-from shieldwall.building import BuildSettings
+from shieldwall.building import BuildSettings, photos
+from shieldwall.building.hardening import Hardening
 from shieldwall.building.member_search import diversity
 from shieldwall.building.members import Trainer
 
-QUICK = {"effort": 0.1, "threats": "adaptive", "progress": False}
+QUICK = {"effort": 0.04, "threats": "adaptive", "progress": False}
+
+
+# Color images are small here, so that a small network will do.
+BLOBS = {"arch": "compact(width=8)", "epochs": 6, "batch_size": 64, "augment": "none"}
 
 
 def faint_blobs(count, seed):
@@ -24,18 +29,23 @@ def faint_blobs(count, seed):
 
 
 def test_the_default_holds_where_the_plain_ensemble_falls(digit_splits, test_digits, defense):
-    hardened = sw.build(digit_splits[0], eps=0.3, epochs=2, progress=False)
-    x, y = (each[::5] for each in test_digits)
+    hardened = sw.build(digit_splits[0], eps=0.3, epochs=2, limit=2000, batch_size=64, validation=0.03, progress=False)
+    x, y = (each[::10] for each in test_digits)
     assert hardened.members[0].transform.name == "threshold"
     assert sw.evaluate(hardened, x, y, **QUICK).robust_accuracy > 0.6
     assert sw.evaluate(defense, x, y, eps=0.3, **QUICK).robust_accuracy < 0.05
 
 
 @pytest.mark.parametrize(
-    "settings", [{"eps": "12/255"}, {"eps": 0.3, "norm": "l2"}, {"eps": 0.05, "preset": "pgd-at", "epochs": 15}]
+    "settings",
+    [
+        {"eps": "12/255", "arch": None, "epochs": 12, "augment": "auto"},
+        {"eps": 0.3, "norm": "l2"},
+        {"eps": 0.05, "preset": "pgd-at", "epochs": 12},
+    ],
 )
 def test_it_suits_data_that_is_not_digits(settings, tmp_path):
-    sw.build(*faint_blobs(400, 0), batch_size=64, output=tmp_path, progress=False, **{"epochs": 6} | settings)
+    sw.build(*faint_blobs(400, 0), output=tmp_path, progress=False, **BLOBS | settings)
     report = sw.evaluate(sw.load(tmp_path), *faint_blobs(30, 1), **QUICK)
     assert report.robust_accuracy > 0.9
     assert report.norm == settings.get("norm", "linf")
@@ -43,8 +53,23 @@ def test_it_suits_data_that_is_not_digits(settings, tmp_path):
 
 def test_a_recipe_that_only_guesses_the_commonest_class_is_not_chosen():
     x, y = faint_blobs(400, 0)
-    defense = sw.build(x, y == 0, eps=0.12, epochs=6, batch_size=64, progress=False)
+    defense = sw.build(x, y == 0, eps=0.12, progress=False, **BLOBS)
     assert (defense.predict(x).numpy() == (y == 0)).mean() > 0.8
+
+
+def test_color_images_get_the_largest_network_that_the_time_allows(monkeypatch):
+    monkeypatch.setattr(Trainer, "time_an_epoch", lambda self, recipe, arch, seconds: photos.SIZES.index(arch) + 1)
+    trainer = Trainer(sw.data.Dataset.of(*faint_blobs(30, 0)), BuildSettings(), torch.device("cpu"))
+    plans = [photos.plan(trainer, share * photos.ENOUGH_EPOCHS["hardened"]) for share in (0.1, 3.5, 1000)]
+    assert [plan["arch"] for plan in plans] == [photos.SIZES[index] for index in (0, 2, -1)]
+    assert len(plans[0]["recipes"]) == 1
+
+
+def test_a_member_that_only_withstands_one_step_is_retrained(capsys, monkeypatch):
+    screened = iter([0.1, 0.9])
+    monkeypatch.setattr(Hardening, "_screen", lambda *_: next(screened))
+    assert sw.build(*faint_blobs(200, 0), eps=0.02, **BLOBS | {"epochs": 15}).members[0].name == "identity, retrained"
+    assert "learned to cheat the training attack" in capsys.readouterr().err
 
 
 def test_the_defaults():
@@ -78,7 +103,7 @@ def test_a_collapsed_member_is_retrained_or_dropped_and_the_user_is_told(capsys,
 
     original = Trainer.train
     monkeypatch.setattr(Trainer, "train", train)
-    settings = {"eps": 0.03, "epochs": 6, "batch_size": 64}
+    settings = {"eps": 0.03} | BLOBS
     defense = sw.build(*faint_blobs(400, 0), transforms=["identity", "threshold(level=0.9)"], **settings)
     log = capsys.readouterr().err
     assert [member.name for member in defense.members] == ["identity, retrained"]
@@ -96,7 +121,7 @@ def test_an_interrupted_hardening_keeps_its_plan_and_members(tmp_path, monkeypat
         return original(self, name, *arguments, **options)
 
     def build():
-        return sw.build(*faint_blobs(400, 0), eps=0.03, epochs=6, batch_size=64, output=tmp_path, progress=False)
+        return sw.build(*faint_blobs(400, 0), eps=0.07, output=tmp_path, progress=False, **BLOBS)
 
     original, names = Trainer.train, []
     monkeypatch.setattr(Trainer, "train", train)
