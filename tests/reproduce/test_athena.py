@@ -122,6 +122,12 @@ def test_a_report_needs_only_the_measurements_that_are_finished(copy, digit_spli
     assert not (copy / "work").exists()
 
 
+def test_measurements_are_not_mixed_with_those_of_new_models(copy, digit_splits):
+    shutil.rmtree(copy / "work")
+    with pytest.raises(sw.InputError, match="not the models"):
+        run(digit_splits, copy)
+
+
 def test_other_settings_or_data_are_refused(finished, digit_splits):
     folder, (training, test) = finished.page.parent, digit_splits
     with pytest.raises(sw.InputError, match="differs in: seed"):

@@ -35,7 +35,8 @@ def _panels(panels: Sequence[Chart]) -> Figure:
     columns = 2 if len(panels) == 4 else min(PANELS_IN_ROW, len(panels))
     rows = math.ceil(len(panels) / columns)
     figure = Figure(figsize=(9, 0.6 + 2.5 * rows), layout="constrained")
-    labels, legend = list(dict.fromkeys(label for panel in panels for label in panel.lines)), {}
+    labels = list(dict.fromkeys(label for panel in panels for label in panel.lines))
+    legend: dict[str, Artist] = {}
     for index, panel in enumerate(panels):
         axes = figure.add_subplot(rows, columns, index + 1)
         legend |= _plot(axes, panel, labels)

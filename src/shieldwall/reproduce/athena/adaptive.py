@@ -11,7 +11,7 @@ from shieldwall.intervals import wilson
 from shieldwall.records import PERCENT, Section, tables_in
 from shieldwall.reproduce.athena.lab import Lab
 from shieldwall.reproduce.athena.scoring import ERROR, PGD_TRAINING, UNDEFENDED
-from shieldwall.reproduce.claims import Claim, Finding, at_most, in_all
+from shieldwall.reproduce.claims import Claim, Finding, at_most, below, in_all
 from shieldwall.reproduce.results import Results
 from shieldwall.reproduce.rows import Row, Rows, Unmeasured
 from shieldwall.reproduce.studies import Steps, Study
@@ -23,7 +23,6 @@ TEXT = (
     "II's largest for PGD and for FGSM. Clean and zero-knowledge, which is PGD on the undefended model, are "
     "accuracies. The last column counts the detector's flag as a success, against an attacker who evades it."
 )
-SHORTENED = " The attack ran {effort:.0%} of its usual steps, so the true robust accuracies may be lower still."
 
 
 def _model(lab: Lab, name: str) -> Defense:
@@ -58,12 +57,14 @@ def _attack(lab: Lab, name: str, budget: int, first: int) -> Iterator[Row]:
 
 
 def _steps(lab: Lab) -> Steps:
-    models = (*(name.upper() for name in lab.scale.adaptive_strategies), UNDEFENDED, PGD_TRAINING)
+    """The longest come first, so that several processes end together."""
+    strategies = tuple(name.upper() for name in lab.scale.adaptive_strategies)
     return {
         f"{name}, {eps}, from {first}": partial(_attack, lab, name, budget, first)
-        for first in range(0, min(lab.scale.adaptive_samples, len(lab.test)), lab.scale.adaptive_piece)
-        for name in models
+        for models in (strategies, (UNDEFENDED, PGD_TRAINING))
         for budget, eps in enumerate(lab.benchmark.budgets)
+        for name in models
+        for first in range(0, min(lab.scale.adaptive_samples, len(lab.test)), lab.scale.adaptive_piece)
     }
 
 
@@ -89,8 +90,7 @@ def _sections(lab: Lab, results: Results) -> Iterator[Section]:
         "paper's error rate": PERCENT,
         "right or flagged": PERCENT,
     }
-    text = TEXT + SHORTENED.format(effort=lab.scale.adaptive_effort) * (lab.scale.adaptive_effort < 1)
-    yield Section("The stronger attacker", text, [_pooled(results).table("adaptive", columns)])
+    yield Section("The stronger attacker", TEXT, [_pooled(results).table("adaptive", columns)])
 
 
 def _sturdiest(results: Results, budget: int, model: str | None = None) -> Row:
@@ -103,7 +103,8 @@ def _sturdiest(results: Results, budget: int, model: str | None = None) -> Row:
 
 def _written(row: Row, *rivals: Row) -> str:
     against = "".join(f", and {each['model']} {each['robust_accuracy']:.1%}" for each in rivals)
-    return f"at Linf {row['eps']}, {row['model']} has a robust accuracy of {row['robust_accuracy']:.1%}{against}"
+    accuracy = f"{row['model']} has a robust accuracy of {row['robust_accuracy']:.1%}{against}"
+    return f"at Linf {row['eps']}, on {row['samples']} samples, {accuracy}"
 
 
 def beats_pgd_training(results: Results) -> Finding:
@@ -126,10 +127,9 @@ def detector_holds(results: Results) -> Finding:
 
 
 def _beats_undefended(results: Results) -> Finding:
-    pairs = [(_sturdiest(results, budget), _sturdiest(results, budget, UNDEFENDED)) for budget in (0, 1)]
-    # Less than half a sample more is the luck of a random member's draws.
-    gains = [(ours["robust_accuracy"] - plain["robust_accuracy"]) * ours["samples"] >= 0.5 for ours, plain in pairs]
-    return Finding("; ".join(_written(*pair) for pair in pairs), all(gains))
+    ensemble, plain = _sturdiest(results, 0), _sturdiest(results, 0, UNDEFENDED)
+    holds = below(plain["robust_accuracy"], ensemble["robust_accuracy"], min(ensemble["samples"], plain["samples"]))
+    return Finding(_written(ensemble, plain), holds)
 
 
 def _helps_against_the_papers(results: Results) -> Finding:
@@ -152,7 +152,7 @@ CLAIMS = (
         "V and XI",
         "ATHENA makes the model more robust under every threat model, from zero-knowledge to white-box.",
         "Its mean accuracy is no lower than the undefended model's under the zero-knowledge, transfer, greedy and EOT "
-        "attacks. Stronger: it is higher under the adaptive attack, at both budgets.",
+        "attacks. Stronger: it is higher under the adaptive attack, at the smaller budget.",
         _helps_against_the_papers,
         stronger=_beats_undefended,
     ),

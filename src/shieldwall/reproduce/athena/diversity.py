@@ -36,8 +36,7 @@ def _trials(lab: Lab, strength: Strength) -> Iterator[Row]:
 
 
 def _steps(lab: Lab) -> Steps:
-    middle = min((each.rank for each in lab.strengths), key=lambda rank: abs(rank - 3))
-    return {str(each): partial(_trials, lab, each) for each in lab.strengths if each.rank == middle}
+    return {str(each): partial(_trials, lab, each) for each in lab.middle_strengths}
 
 
 def _sections(lab: Lab, results: Results) -> Iterator[Section]:

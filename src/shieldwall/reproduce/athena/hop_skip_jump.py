@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from functools import partial
-from statistics import fmean
+from statistics import median
 
 import numpy as np
 
@@ -23,9 +23,10 @@ NORMS: tuple[Norm, ...] = ("l2", "linf")
 MILESTONES, SHOWN = (100, 200, 500, 1000, 2000, 5000), 6
 RATIO_KEY = "distance_drop_ratio"
 TEXT = (
-    "Mean distances over the samples that both targets get right when clean, and on which both were fooled. The "
-    "distance drop ratio is how much farther the attacker must stay from ATHENA, as a multiple of the distance for the "
-    "undefended model. The targets are those of the transfer study. Under each example is its distance."
+    "Median distances over the samples that both targets get right when clean, and on which both were fooled. The "
+    "paper takes means, but a few walks stall where they began, and would decide them. The distance drop ratio is how "
+    "much farther the attacker must stay from ATHENA, as a multiple of the distance for the undefended model. The "
+    "targets are those of the transfer study. Under each example is its distance."
 )
 
 
@@ -53,7 +54,7 @@ def _compared(rows: Rows) -> Rows:
         by_sample = ([row["distance"] for row in own] for own in each.by("sample").values())
         # A distance of 0 is a sample that was wrong to begin with.
         if pairs := [pair for pair in by_sample if len(pair) == len(TARGETS) and all(pair)]:
-            plain, defended = map(fmean, zip(*pairs, strict=True))
+            plain, defended = map(median, zip(*pairs, strict=True))
             about = {"norm": norm, "queries": queries, "samples": len(pairs), UNDEFENDED: plain, ATHENA: defended}
             compared.append(about | {RATIO_KEY: defended / plain - 1, "widest": max(b / a for a, b in pairs)})
     return Rows(compared)
@@ -64,7 +65,7 @@ def _sections(lab: Lab, results: Results) -> Iterator[Section]:
     parts: list[Chart | Table | Gallery] = []
     if compared := _compared(rows):
         panels = [
-            Chart(norm, "queries", "mean distance", each["queries"], {to: each[to] for to in TARGETS}, percent=False)
+            Chart(norm, "queries", "median distance", each["queries"], {to: each[to] for to in TARGETS}, percent=False)
             for norm, each in compared.by("norm").items()
         ]
         panels.append(compared.chart("distance drop ratio", "queries", RATIO_KEY, "norm", percent=False))

@@ -46,6 +46,8 @@ class Lab:
         self._data, self.test = data[0].limited(scale.training_samples), data[1]
         self.pool = scale.pool or benchmark.pool
         self.strengths = [each for each in benchmark.attacks if each.rank in self.thinned(range(1, 6))]
+        middle = min((each.rank for each in self.strengths), key=lambda rank: abs(rank - 3))
+        self.middle_strengths = [each for each in self.strengths if each.rank == middle]
         self._note = Progress("", 0, shown).note
         self._loaded: dict[Path, Defense] = {}
 
@@ -78,20 +80,22 @@ class Lab:
         return ensemble
 
     def baseline(self, name: str) -> Defense:
-        own = {
+        own: dict[str, dict[str, Any]] = {
             PGD_TRAINING: {"preset": "pgd-at", "eps": self.benchmark.budgets[0]},
             SMOOTHING: {"preset": "smoothing", "sigma": self.benchmark.sigma},
         }
-        settings = self._settings("model", longer=True) | own[name] | {"validation": VALIDATION, "detector": "none"}
+        settings = self._settings("model", longer=True) | own[name]
+        settings.update(validation=VALIDATION, detector="none")
         path = self.notebook.path("work", "baselines", name)
         return self._defenses({path: lambda output: build(self._data, output=output, overwrite=True, **settings)})[0]
 
     def substitute(self, x: Tensor, labels: Tensor) -> Defense:
         """A model like the undefended one, trained on these labels for as many steps as a baseline."""
-        settings = self._settings("model", longer=True) | {"validation": 0}
+        settings = self._settings("model", longer=True)
         if self.scale.baseline_epochs:
             settings["epochs"] *= max(1, len(self._split[0]) // len(x))
-        return self.defense_of([train_member("identity", x, labels, classes=self.test.classes, **settings)])
+        member = train_member("identity", x, labels, classes=self.test.classes, validation=0, **settings)
+        return self.defense_of([member])
 
     def defense_of(self, members: Sequence[Member]) -> Defense:
         return Defense(members, self.test.input_shape, self.test.classes)

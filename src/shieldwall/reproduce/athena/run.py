@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 
 from shieldwall.data import Dataset, load
+from shieldwall.errors import InputError
 from shieldwall.reproduce.athena.adaptive import ADAPTIVE
 from shieldwall.reproduce.athena.benchmarks import benchmark_for
 from shieldwall.reproduce.athena.diversity import DIVERSITY
@@ -44,6 +45,11 @@ TWO_MEASURES = (
     "clean. Accuracy, and robust accuracy under the adaptive attack, count all samples."
 )
 
+SHORTENED = (
+    "The stronger attacker ran {effort:.0%} of its usual steps. A claim that falls to it has fallen, but the robust "
+    "accuracies may be lower still, and a claim that holds here may fall to the full attack."
+)
+
 
 def reproduce(
     data: str | Path | tuple[Dataset, Dataset],
@@ -68,6 +74,11 @@ def reproduce(
     settings = {"scale": sizes.name, "seed": seed} | sizes.model_dump(mode="json", exclude={"name"})
     identity = {"paper": "ATHENA", "data": [(each.fingerprint, each.labels_fingerprint) for each in (training, test)]}
     notebook = Notebook(output, identity | settings)
+    if chosen and notebook.path("measurements").exists() and not notebook.path("work").exists():
+        raise InputError(
+            f"{output} has measurements but not the models in work/, and new ones might differ. Copy work/ back, "
+            "choose another folder, or pass --report-only (studies=[] in Python)."
+        )
     lab = Lab(notebook, (training, test), benchmark, sizes, seed, place, progress)
     run_studies(notebook, lab, chosen, place.type, progress)
     if not report:
@@ -78,7 +89,8 @@ def reproduce(
         f"{min(len(training), sizes.training_samples or len(training)):,} samples, a fifth kept for validation. "
         f"The zero-knowledge attacks ran on {min(len(test), sizes.samples):,} test samples."
     )
-    notes = [f"{models} {TWO_MEASURES}"]
+    shortened = [SHORTENED.format(effort=sizes.adaptive_effort)] if sizes.adaptive_effort < 1 else []
+    notes = [f"{models} {TWO_MEASURES}", *shortened]
     return write_reproduction(notebook, lab, STUDIES, results, paper="ATHENA", settings=settings, notes=notes)
 
 

@@ -62,7 +62,7 @@ _QUICK: dict[str, Any] = {
 _STANDARD: dict[str, Any] = {
     "name": "standard",
     "baseline_epochs": 4,
-    "samples": 1000,
+    "samples": 2000,
     "trials": 20,
     "query_samples": 40,
     "greedy_samples": 100,
@@ -70,7 +70,7 @@ _STANDARD: dict[str, Any] = {
     "eot_samples": 40,
     "adaptive_strategies": ("mv", "avel"),
     "adaptive_effort": 0.15,
-    "adaptive_samples": 60,
+    "adaptive_samples": 100,
     "adaptive_piece": 20,
 }
 _LENET = {"arch": "lenet", "epochs": 50, "schedule": "constant", "learning_rate": 0.001, "weight_decay": 0}
@@ -97,7 +97,7 @@ _SCALES = {
             adaptive_samples=20,
             **_QUICK,
         ),
-        AthenaScale(model={"arch": "compact", "epochs": 2}, second_model={"arch": "svm", "epochs": 5}, **_STANDARD),
+        AthenaScale(model={"arch": "compact", "epochs": 3}, second_model={"arch": "svm", "epochs": 5}, **_STANDARD),
         AthenaScale(name="paper", model=_LENET, second_model={"arch": "svm"}),
     ],
     CIFAR: [

@@ -9,7 +9,7 @@ from shieldwall.reproduce.athena.adaptive import beats_pgd_training
 from shieldwall.reproduce.athena.benchmarks import CIFAR, MNIST, Strength
 from shieldwall.reproduce.athena.lab import Lab
 from shieldwall.reproduce.athena.scoring import ERROR, PGD_TRAINING, ends
-from shieldwall.reproduce.claims import Claim, Finding, at_most, in_all, in_most
+from shieldwall.reproduce.claims import Claim, Finding, at_most, below, in_all, in_most
 from shieldwall.reproduce.results import Results
 from shieldwall.reproduce.rows import Row, Rows
 from shieldwall.reproduce.studies import Steps, Study
@@ -23,7 +23,7 @@ POOLS = {
     + [f"rotate(degrees={first + 90 * turn})" for first in (45, 22.5, 67.5) for turn in range(4)],
 }
 TEXT = (
-    "Random ensembles under AVEP, on the strongest examples of each zero-knowledge attack. Lines are means over "
+    "Random ensembles under AVEP, on the middle strength of each zero-knowledge attack. Lines are means over "
     "{trials} trials, and bands reach from the best trial to the worst."
 )
 
@@ -38,19 +38,25 @@ def _trials(lab: Lab, strength: Strength) -> Iterator[Row]:
         for trial in range(lab.scale.trials):
             order = lab.shuffled(range(len(logits)), NAME, pool, trial)
             for size in range(1, largest + 1):
-                about = {"attack": strength.family, "pool": pool, "members": size, "trial": trial}
+                about = {
+                    "attack": strength.family,
+                    "rank": strength.rank,
+                    "pool": pool,
+                    "members": size,
+                    "trial": trial,
+                }
                 yield about | samples.under("avep", logits[order[:size]])
 
 
 def _steps(lab: Lab) -> Steps:
-    return {str(each): partial(_trials, lab, each) for each in lab.strengths if each.rank == 5}
+    return {str(each): partial(_trials, lab, each) for each in lab.middle_strengths}
 
 
 def _sections(lab: Lab, results: Results) -> Iterator[Section]:
     panels = []
     for attack, rows in results.so_far(NAME).by("attack").items():
         panel = rows.chart(attack, "members", ERROR, "pool", spread=True)
-        trained = results.so_far("baselines").where(model=PGD_TRAINING, attack=attack, rank=5)
+        trained = results.so_far("baselines").where(model=PGD_TRAINING, attack=attack, rank=rows["rank"][0])
         level = {PGD_TRAINING: trained[ERROR] * len(panel.x)} if trained else {}
         panels.append(replace(panel, x=[str(size) for size in panel.x], lines={**panel.lines, **level}))
     text = TEXT.format(trials=lab.scale.trials)
@@ -76,7 +82,7 @@ def _error_drops(results: Results) -> Finding:
 
 def _competitive(results: Results) -> Finding:
     def near(attack: str, rows: Rows) -> bool | None:
-        trained = results["baselines"].where(model=PGD_TRAINING, attack=attack, rank=5).mean(ERROR)
+        trained = results["baselines"].where(model=PGD_TRAINING, attack=attack, rank=rows["rank"][0]).mean(ERROR)
         return at_most(rows.mean(ERROR), min(1, trained + 0.02), min(rows["counted"]))
 
     curves = results[NAME].where(members=lambda size: size >= 4).by("attack", "pool")
@@ -106,7 +112,7 @@ def _homogeneous_filter(results: Results) -> Finding:
 def _ordered(better: str, worse: str, attack: str | None, results: Results) -> Finding:
     rows = _largest(results).where(attack=lambda name: attack in (None, name))
     means = _means(rows)
-    return Finding(_written(means), at_most(means[better], means[worse], min(rows["counted"])))
+    return Finding(_written(means), below(means[better], means[worse], min(rows["counted"])))
 
 
 _LARGEST = "By the mean error rate of the largest ensembles."
@@ -136,7 +142,7 @@ CLAIMS = (
     Claim(
         "I, Figure 1",
         "Shifts and rotations filter all attacks well, except CW.",
-        "The largest ensembles err on at most 10%.",
+        "The largest ensembles err on at most 10% at the middle strength. The paper's text names none.",
         _homogeneous_filter,
         dataset=MNIST,
     ),

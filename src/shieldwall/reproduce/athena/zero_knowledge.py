@@ -67,7 +67,7 @@ def _steps(lab: Lab) -> Steps:
 def _baseline_steps(lab: Lab) -> Steps:
     return {
         f"{name}, {each}": partial(_baseline_outcome, lab, name, each)
-        for name in (SMOOTHING, PGD_TRAINING)
+        for name in (PGD_TRAINING, SMOOTHING)
         for each in (UNTOUCHED, *lab.strengths)
     }
 
