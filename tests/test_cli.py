@@ -97,7 +97,7 @@ def test_contact_sheet(shieldwall, pictures, tmp_path):
         ("predict {stored} {stored}", "holds no images"),
         ("predict {stored} {data} --strategy best", "Unknown strategy"),
         ("predict {stored} {data} --plugin nowhere", "Cannot import the plugin"),
-        ("build {tmp} --preset athena-72 -o {tmp}/out", "has no train images"),
+        ("build {tmp} --preset athena-72 -o {tmp}/out", "holds no dataset"),
         ("build {data} --preset athena-72 -o {stored}", "--overwrite"),
         ("build {data} --preset athena-72 -o {data}/out", "Not a directory"),
         ("build {data} --config {data} -o {tmp}/out", "not valid TOML"),

@@ -101,6 +101,7 @@ def weights(folder):
 
 
 def assert_same_report(first, second):
+    assert first.clean_accuracy > 0.5
     np.testing.assert_array_equal(first.adversarial, second.adversarial)
     assert (first.by_threat, first.curve, first.checks) == (second.by_threat, second.curve, second.checks)
     assert first.outcomes == second.outcomes
@@ -155,14 +156,19 @@ class TestTwoNodes:
         assert_same_report(run(cluster=nodes.address), run())
 
     def test_an_evaluation_of_a_plain_model_is_the_same(self, nodes, defense, test_digits):
-        model = defense.undefended.model
-        run = partial(sw.evaluate, model, *test_digits, eps=0.03, limit=6, effort=0.02, progress=False)
+        settings = {"threats": "all", "labels": 8, "queries": 100, "query_samples": 2, "effort": 0.02}
+        run = partial(
+            sw.evaluate, defense.undefended.model, *test_digits, eps=0.03, limit=6, progress=False, **settings
+        )
         assert_same_report(run(cluster=nodes.address), run())
 
-    def test_a_hardened_build_is_the_same(self, nodes, digit_splits, tmp_path):
+    def test_a_hardened_build_is_the_same(self, nodes, digit_splits, tmp_path, monkeypatch):
+        sent, send = [], parallel._Cluster.map
+        monkeypatch.setattr(parallel._Cluster, "map", lambda *call: sent.extend(call[2]) or send(*call))
         settings = {"eps": 0.05, "epochs": 2, "arch": "mlp", "transforms": ["identity", "shift_left"], "limit": 300}
         for name, cluster in (("alone", None), ("spread", nodes.address)):
             sw.build(digit_splits[0], output=tmp_path / name, cluster=cluster, progress=False, **settings)
+        assert len(sent) == 2
         assert weights(tmp_path / "spread") == weights(tmp_path / "alone")
 
     def test_a_build_outlives_a_worker_and_a_node_and_needs_no_shared_disk(

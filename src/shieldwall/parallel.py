@@ -155,8 +155,8 @@ class _Cluster(Pool):
             remedy = "a GPU. Pass --device cpu" if gpus else "a CPU for jobs. Add one"
             raise InputError(f"The cluster has no node with {remedy}.")
         # A worker is kept for the next job, with its imports and its shared values.
-        resources = {"num_cpus": 1 if gpus else min(threads, cpus), "num_gpus": gpus, "max_calls": 0}
-        self._work = ray.remote(max_retries=RETRIES, **resources)(_work)  # type: ignore[call-overload]
+        resources: dict[str, Any] = {"num_cpus": 1 if gpus else min(threads, cpus), "num_gpus": gpus, "max_calls": 0}
+        self._work = ray.remote(max_retries=RETRIES, **resources)(_work)
         homes = _registries()
         self._post = _Post(homes)
         self._session = ray.put(_Session(secrets.token_hex(8), threads, homes, self._post.packed_entries()))
@@ -198,7 +198,7 @@ def _result(job: Any) -> _Parcel:
     import ray
 
     try:
-        return ray.get(job)  # type: ignore[return-value]
+        return ray.get(job)
     except ray.exceptions.RayTaskError as error:
         if isinstance(error.cause, InputError):
             raise error.cause from None
@@ -242,7 +242,7 @@ class _Post:
         named = {id(entry): key for key, entry in self._entries()} if by_name else {}
         file, references, shared = io.BytesIO(), [], self.shared
 
-        class Pickler(cloudpickle.CloudPickler):  # type: ignore[name-defined, misc]
+        class Pickler(cloudpickle.CloudPickler):
             def persistent_id(self, value: object) -> str | None:
                 if id(value) in named:
                     return "entry {} {}".format(*named[id(value)])
@@ -287,11 +287,13 @@ class _Post:
 
 
 def _registries() -> list[tuple[str, str]]:
-    modules = sorted(name for name in sys.modules if name.startswith("shieldwall."))
-    values = [(module, name, value) for module in modules for name, value in vars(sys.modules[module]).items()]
-    # The deepest module that has a registry is the one that imports least.
-    values = sorted((each for each in values if type(each[2]) is Registry), key=lambda each: each[0].count("."))
-    return list({id(value): (module, name) for module, name, value in values}.values())
+    homes: dict[int, tuple[str, str]] = {}
+    # Modules are listed as their imports finish, so the first that has a registry is the one that made it.
+    for module in [name for name in sys.modules if name.startswith("shieldwall.")]:
+        for name, value in vars(sys.modules[module]).items():
+            if type(value) is Registry:
+                homes.setdefault(id(value), (module, name))
+    return list(homes.values())
 
 
 _INSTALLED = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))

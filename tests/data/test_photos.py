@@ -1,5 +1,6 @@
 import io
 import json
+import resource
 import shutil
 import unicodedata
 
@@ -81,9 +82,23 @@ def test_strays_change_nothing(tmp_path):
     fill(tmp_path, ".", ".git", "__MACOSX/cat", "cat/.ipynb_checkpoints", "cat/@eaDir")
     for stray in ("cat/._0.png", "cat/Thumbs.db", "cat/notes.txt", "labels.csv", "cat/0.heic"):
         (tmp_path / stray).write_text("stray")
+    np.save(tmp_path / "image_features.npy", np.zeros(3))
+    pq.write_table(pa.table({"file_name": ["cat/0.png"]}), tmp_path / "metadata.parquet")
     (tmp_path / "empty").mkdir()
     (tmp_path / "cat/loop").symlink_to(tmp_path / "cat")
     assert (load(tmp_path).fingerprint, load(tmp_path).classes) == (clean.fingerprint, ("café", "cat"))
+
+
+def test_a_batch_of_pictures_keeps_no_files_open(tmp_path):
+    (tmp_path / "a").mkdir()
+    for index in range(300):
+        picture(index, mode="L").save(tmp_path / f"a/{index}.pgm")
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (250, limits[1]))
+    try:
+        assert len(load(tmp_path)) == 300
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
 
 def test_classes_named_by_numbers_keep_their_meaning(tmp_path):
@@ -210,6 +225,8 @@ def test_one_parquet_file_with_names_as_labels(tmp_path):
         (lambda path: path.write_text("version https://git-lfs"), "not a readable Parquet file"),
         (lambda path: pq.write_table(pa.table({"text": ["a"], "label": [0]}), path), "Expected encoded pictures"),
         (lambda path: pq.write_table(pa.table({"image": [b"?"], "label": [0]}), path), "row 0, is not a readable"),
+        (lambda path: write_parquet(path, [0], [[0, 1]]), "one class in"),
+        (lambda path: write_parquet(path, [0], [-1]), "no labeled samples"),
         (lambda path: write_parquet(path, [0, 1], [0, None]), "no label"),
         (lambda path: write_parquet(path, [0, 1], [0, -1]), "without a label"),
         (lambda path: [write_parquet(path.parent / each / path.name, [0], [0]) for each in "ab"], "several folders"),

@@ -160,6 +160,17 @@ def test_streamed_photos_are_decoded_once_and_only_when_used(tmp_path, monkeypat
     assert len(decoded) == len(set(decoded)) == 20
 
 
+def test_streamed_data_is_hardened_evaluated_and_selected_from(tmp_path, digit_splits):
+    digits = digit_splits[0].limited(400)
+    np.save(tmp_path / "x.npy", digits.samples), np.save(tmp_path / "y.npy", digits.labels)
+    data = load(tmp_path, stream=True)
+    defense = sw.build(data, eps=0.02, validation=0.2, **QUICK | {"epochs": 4})
+    report = sw.evaluate(defense, data, threats="zero-knowledge", progress=False)
+    assert (report.samples, report.clean_accuracy > 0.3) == (40, True)
+    changed = sw.select(defense, data[torch.arange(399)], limit=20, effort=0.02, progress=False)
+    assert changed.origin == "the build's validation samples"
+
+
 class Pictures(torch.utils.data.Dataset):
     classes = ("ant", "bee", "cat")
 

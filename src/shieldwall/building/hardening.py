@@ -1,7 +1,7 @@
 """A defense trained against an attacker, with its recipe, size and members chosen on validation data."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import cycle, islice
@@ -12,6 +12,7 @@ from shieldwall.building import photos, recipes
 from shieldwall.building.adversary import Recipe
 from shieldwall.building.members import Trainer
 from shieldwall.building.settings import distinct, kinds
+from shieldwall.building.spreading import train_all
 from shieldwall.building.workshop import Workshop
 from shieldwall.defense import Defense, Member
 from shieldwall.errors import InputError
@@ -52,17 +53,22 @@ class Hardening:
         self.settings = trainer.settings
         self.seconds = 60 * (self.settings.time_budget or math.inf)
         self.small_arch = next(iter(SIZES)) if trainer.images and not self.settings.arch else trainer.arch
+        self._ahead: dict[str, Member | Diverged] = {}
 
     def members(self) -> list[Member]:
         plan = self.workshop.finding("plan", self._plan)
         chosen = [Recipe(**each) for each in plan["recipes"]]
         names = distinct([each.transform for each in chosen])
+        jobs = list(zip(names, chosen, (plan | {"arch": arch} for arch in cycle(kinds(plan["arch"]))), strict=False))
+        if self.workshop.pool.remote:
+            self._train_ahead([job for job in jobs if job[0] not in self.workshop.finished])
         trained: dict[Member, float] = {}
-        for name, recipe, arch in zip(names, chosen, cycle(kinds(plan["arch"])), strict=False):
+        for name, recipe, own_plan in jobs:
             # A second try takes its time from the members still to come.
-            if self.settings.time_budget and self._time_left() < plan["seconds"] / 4 and trained:
+            late = self.settings.time_budget and self._time_left() < plan["seconds"] / 4
+            if late and trained and name not in self._ahead:
                 self.progress.note(f"{name} was left out: the time budget is spent.")
-            elif found := self._member(name, recipe, plan | {"arch": arch}):
+            elif found := self._member(name, recipe, own_plan):
                 trained[found[0]] = found[1]
         if not trained:
             raise InputError(
@@ -144,28 +150,42 @@ class Hardening:
         self.progress.note(f"Tried {recipe}: {result['clean']:.1%} clean, {result['robust']:.1%} attacked.")
         return result | {"seconds an epoch": self.trainer.seconds_an_epoch or 1}
 
+    def _train_ahead(self, jobs: list[tuple[str, Recipe, dict[str, Any]]]) -> None:
+        """Every member's first try, side by side on the cluster."""
+        self.progress.describe("Training on the cluster")
+        for index, member in train_all([self._training(*job, counted=False) for job in jobs], self.workshop.pool):
+            name, _, plan = jobs[index]
+            self._ahead[name] = member if isinstance(member, Diverged) else self.workshop.keep(name, member)
+            self.progress.advance((1 - AUDITION_SHARE) / len(plan["recipes"]))
+
+    def _training(self, title: str, recipe: Recipe, plan: dict[str, Any], counted: bool) -> Callable[[], Member]:
+        """Unless `counted`, it leaves the progress bar alone, and so can run on a cluster."""
+        share, seconds = (1 - AUDITION_SHARE) / len(plan["recipes"]), plan["seconds"]
+        return partial(
+            self.trainer.train,
+            title,
+            get(recipe.transform),
+            (lambda done: self.progress.advance(done * share)) if counted else lambda _: None,
+            recipe=recipe,
+            arch=plan["arch"],
+            epochs=self.settings.epochs or plan.get("epochs", EPOCHS),
+            seconds=min(seconds, max(self._time_left(), seconds / 4)) if seconds else math.inf,
+        )
+
     def _member(self, name: str, recipe: Recipe, plan: dict[str, Any]) -> tuple[Member, float] | None:
         """A member with its accuracy under attack, or None if it collapsed twice."""
         for title, tried in ((name, recipe), (f"{name}, retrained", recipes.cautious(recipe))):
-            share = (1 - AUDITION_SHARE) / len(plan["recipes"]) * (title == name)
             self.progress.describe(f"Training {title}")
-            train = partial(
-                self.trainer.train,
-                title,
-                get(recipe.transform),
-                lambda done, share=share: self.progress.advance(done * share),  # type: ignore[misc]
-                recipe=tried,
-                arch=plan["arch"],
-                epochs=self.settings.epochs or plan.get("epochs", EPOCHS),
-                seconds=min(plan["seconds"], max(self._time_left(), plan["seconds"] / 4))
-                if plan["seconds"]
-                else math.inf,
-            )
             try:
-                member = self.workshop.member(title, train).to(self.trainer.device)
+                member = self._ahead.pop(title, None)
+                if member is None:
+                    member = self.workshop.member(title, self._training(title, tried, plan, counted=title == name))
+                if isinstance(member, Diverged):
+                    raise member
             except Diverged:
                 cause = "its loss diverged"
             else:
+                member.to(self.trainer.device)
                 robust = self.workshop.finding(title, partial(self._screen, [member]))
                 self.progress.note(f"{title}: {member.validation_accuracy:.1%} clean, {robust:.1%} attacked.")
                 if not (cause := self._collapse(member, robust, plan, tried)):
@@ -212,7 +232,7 @@ class Hardening:
         data = data.limited(max(50, round(share * affordable)))
         defense = Defense(members, data.input_shape, data.classes, settings.strategy)
         return screen(
-            defense, as_inputs(data.samples), data.labels, settings.eps or 0, settings.norm, settings.seed
+            defense, as_inputs(data.samples[:]), data.labels, settings.eps or 0, settings.norm, settings.seed
         ).accuracy
 
     def _audition_seconds(self, runs: int) -> float:

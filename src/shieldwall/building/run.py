@@ -12,7 +12,7 @@ import torch
 from shieldwall.building.hardening import MIN_VALIDATION, Hardening
 from shieldwall.building.members import Trainer
 from shieldwall.building.settings import UNDEFENDED, BuildSettings
-from shieldwall.building.spreading import send_trainer, train_all, watched
+from shieldwall.building.spreading import send_trainer, train_all
 from shieldwall.building.workshop import Workshop
 from shieldwall.data import Dataset, Source, Stream
 from shieldwall.data.seen import MAX_REMEMBERED, remember
@@ -155,14 +155,15 @@ def _train_plainly(trainer: Trainer, workshop: Workshop, shown: bool) -> list[Me
         _announce(
             progress, f"{len(transforms) - 1} members" if len(transforms) > 2 else "one member", trainer, workshop
         )
-        advance = watched(progress.advance, workshop.pool)
+        # A worker reports only when it is done.
+        advance = (lambda _: None) if workshop.pool.remote else progress.advance
         trainings = [partial(trainer.train, name, transforms[name], advance) for name in names]
-        for done, (index, member) in enumerate(train_all(trainings, workshop.pool), 1):
+        for index, member in train_all(trainings, workshop.pool):
             if isinstance(member, Diverged):
                 raise member
             members[names[index]] = workshop.keep(names[index], member).to(trainer.device)
             accuracy = "" if member.validation_accuracy is None else f"{member.validation_accuracy:8.2%}"
-            progress.reach(done)
+            progress.advance(workshop.pool.remote)
             progress.note(f"{len(members):3}/{len(transforms)} {names[index]:28}{accuracy}")
     return [members[name].to(trainer.device) for name in transforms]
 

@@ -63,6 +63,8 @@ def select(
     chosen = SelectionSettings(**with_budget(defense, settings))
     dataset = labeled_samples(data, labels, None, "train", progress=progress, **reading_options(defense))
     validation, origin = _validation(defense, dataset)
+    # Otherwise the confirmation would leave these samples out, as ones that the build has seen.
+    validation = replace(validation, undivided=False)
     Progress("", 0, progress).note(f"Using {origin}.")
     searched, confirming = validation.limited(chosen.limit).split(0.5, chosen.seed)
     if len(searched) + len(confirming) < MIN_SAMPLES:

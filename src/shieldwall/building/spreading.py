@@ -24,11 +24,6 @@ def send_trainer(trainer: Trainer, pool: Pool) -> None:
     pool.share(trainer)
 
 
-def watched(advance: Callable[[float], object], pool: Pool) -> Callable[[float], object]:
-    """`advance` for a training in this process. A worker reports only when it is done."""
-    return (lambda _: None) if pool.remote else advance
-
-
 def train_all(trainings: Sequence[Callable[[], Member]], pool: Pool) -> Iterator[tuple[int, Member | Diverged]]:
     """Each training's index and outcome, as they finish."""
     if not pool.remote:

@@ -51,8 +51,9 @@ def read_arrays(path: Path, split: str, form: Form, labeled: bool = True) -> Dat
 
 
 def has_arrays(folder: Path) -> bool:
-    names = {word for file in _files(folder) for word in re.split("[_-]", file.stem.lower())}
-    return bool(names & set(IMAGE_KEYS))
+    """Samples and labels both: a lone .npy file among photos is a stray."""
+    words = {word for file in _files(folder) for word in re.split("[_-]", file.stem.lower())}
+    return bool(words & set(IMAGE_KEYS) and words & set(LABEL_KEYS))
 
 
 def _names(arrays: Arrays, split: str, labeled: bool) -> tuple[str, str | None, bool]:

@@ -1,6 +1,7 @@
 """Image files, read so that one picture gives one tensor however it was saved."""
 
 import io
+import logging
 import os
 import threading
 import warnings
@@ -15,6 +16,8 @@ from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
 from shieldwall.errors import InputError
+
+log = logging.getLogger(__name__)
 
 MAX_PIXELS = 150_000_000
 FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
@@ -53,9 +56,15 @@ def find_images(paths: Iterable[Path]) -> list[Path]:
     """The files named, with each folder replaced by the images in and below it."""
     files = []
     for path in paths:
-        if not (found := images_below(path) if path.is_dir() else [path]):
+        if not path.is_dir():
+            files.append(path)
+            continue
+        found = images_below(path)
+        if foreign := [each for each in found if each.suffix.lower() in FOREIGN_SUFFIXES]:
+            log.warning("Passing over %d HEIC or JPEG XL files, such as %s. Convert them.", len(foreign), foreign[0])
+        if len(found) == len(foreign):
             raise InputError(f"{path} holds no images.")
-        files += found
+        files += [each for each in found if each.suffix.lower() in SUFFIXES]
     return files
 
 
@@ -99,7 +108,9 @@ def decode(file: ImageFile, name: object) -> Image.Image:
         with image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            return plain(image, name)
+            result = plain(image, name)
+            # Pillow maps some files into memory, and would keep one open for each picture of a batch.
+            return result.copy() if result.readonly else result
     except InputError:
         raise
     except Image.DecompressionBombError:

@@ -31,7 +31,7 @@ def read_items(source: TorchDataset[Any], form: Form) -> Dataset:
 
 def _pairs(source: Any) -> Iterator[tuple[Any, Any]]:
     indexed = isinstance(source, Sized) and not isinstance(source, IterableDataset)
-    for item in map(source.__getitem__, range(len(source))) if indexed else source:  # type: ignore[attr-defined]
+    for item in map(source.__getitem__, range(len(source))) if indexed else source:
         if isinstance(item, Mapping):
             wanted = ((*IMAGE_KEYS, "img", "pixel_values"), LABEL_KEYS)
             item = [item[key] for keys in wanted for key in [each for each in keys if each in item][:1]]

@@ -33,8 +33,8 @@ def read_parquet(root: Path, files: list[Path], split: str, form: Form) -> Datas
         raise InputError(f"Cannot tell the split of {groups[None][0]}. Put train or test in its name, or move it.")
     parts = {part: _Shards(paths) for part, paths in groups.items()}
     # A test split whose labels are kept secret has -1 for each.
-    parts = {part: shards for part, shards in parts.items() if part in (None, "train") or shards.labeled}
-    if not parts:
+    parts = {part: shards for part, shards in parts.items() if shards.labeled}
+    if not parts or ("train" in groups and "train" not in parts):
         raise InputError(f"{root} has no labeled samples.")
     part, undivided = choose_part(parts, split, root)
     shards, first = parts[part], parts.get("train", parts[part])
@@ -49,9 +49,14 @@ def read_parquet(root: Path, files: list[Path], split: str, form: Form) -> Datas
     return replace(Dataset.settled(shards.pictures.samples(shape), shards.labels, names, form), undivided=undivided)
 
 
+def has_pictures(path: Path) -> bool:
+    with _blaming(path):
+        return any(_holds_files(field.type) for field in pq.read_schema(path))
+
+
 class _Shards:
     def __init__(self, paths: list[Path]) -> None:
-        self.paths, self._groups, labels = paths, [], []
+        self.paths, self._groups, labels = paths, [], list[Any]()
         for path in paths:
             with _blaming(path), pq.ParquetFile(path) as file:
                 columns = _columns(file.schema_arrow)
@@ -99,8 +104,10 @@ def _columns(schema: Any) -> tuple[str, str, list[str] | None]:
     images = [field.name for field in schema if _holds_files(field.type)]
     images = [name for name in images if name.lower() in ("image", "img")] or images
     labels = [name for known in LABEL_COLUMNS for name in schema.names if name.lower() == known][:1] or list(names)
-    if len(images) != 1 or len(labels) != 1:
-        raise InputError(f"Expected encoded pictures in `image` and classes in `label`, not: {', '.join(schema.names)}")
+    if len(images) != 1 or len(labels) != 1 or pa.types.is_nested(schema.field(labels[0]).type):
+        raise InputError(
+            f"Expected encoded pictures in `image` and one class in `label`, not: {', '.join(schema.names)}"
+        )
     return images[0], labels[0], names.get(labels[0])
 
 

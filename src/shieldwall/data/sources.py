@@ -15,7 +15,7 @@ from shieldwall.data.dataset import Dataset
 from shieldwall.data.downloads import DOWNLOADS, fetch
 from shieldwall.data.folders import read_class_folders
 from shieldwall.data.idx import is_idx, read_idx_folder
-from shieldwall.data.images import visible
+from shieldwall.data.images import images_below
 from shieldwall.data.items import read_items
 from shieldwall.data.shaping import Form, Size, parse_size
 from shieldwall.data.splits import Split
@@ -72,7 +72,8 @@ def labeled_samples(
         return dataset if classes is None else dataset.numbered_as(classes)
     if labels is None:
         raise InputError("Images need labels, as the argument after them.")
-    return Dataset.shaped(data, labels, classes, Form(**options | {"size": parse_size(options.get("size"))}))
+    options["size"] = parse_size(options.get("size"))
+    return Dataset.shaped(data, labels, classes, Form(**options))
 
 
 def _read(path: Path, split: Split, form: Form) -> Dataset:
@@ -81,7 +82,7 @@ def _read(path: Path, split: Split, form: Form) -> Dataset:
     if has_arrays(path) if path.is_dir() else path.suffix.lower() in (".npy", ".npz"):
         return read_arrays(path, split, form)
     # torchvision keeps its files in raw/, Hugging Face in data/, and archives add a level.
-    nearby = _nearby(path) if path.is_dir() else [path]
+    nearby = [*sorted(path.glob("[!.]*")), *sorted(path.glob("[!.]*/[!.]*"))] if path.is_dir() else [path]
     if found := [each for each in nearby if is_idx(each)]:
         if not path.is_dir():
             raise InputError(f"{path} is one of a set of IDX files. Name their folder.")
@@ -89,17 +90,14 @@ def _read(path: Path, split: Split, form: Form) -> Dataset:
     if found := [each for each in dict.fromkeys([path, *nearby]) if is_cifar(each)]:
         return read_cifar(path, found, split).resized(form)
     if found := [each for each in nearby if each.suffix.lower() == ".parquet" and each.is_file()]:
-        from shieldwall.data.parquet import read_parquet  # pyarrow is slow to import.
+        from shieldwall.data.parquet import has_pictures, read_parquet  # pyarrow is slow to import.
 
-        return read_parquet(path, found, split, form)
+        # A table of notes may lie among photos.
+        if path.is_file() or any(map(has_pictures, found)) or not images_below(path):
+            return read_parquet(path, found, split, form)
     if path.is_dir():
         return read_class_folders(path, split, form)
     raise InputError(f"Cannot read {path} as a dataset. {KINDS}")
-
-
-def _nearby(folder: Path) -> list[Path]:
-    entries = visible(folder)
-    return entries + [each for entry in entries if entry.is_dir() for each in visible(entry)]
 
 
 def demo_digits() -> tuple[Dataset, Dataset]:
