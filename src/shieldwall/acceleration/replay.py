@@ -62,7 +62,7 @@ class Replay:
             # `torch.cuda.graph` would also empty the allocator's cache, which takes longer than a short attack.
             collecting = gc.isenabled()
             gc.disable()  # Freeing an old graph would spoil the recording.
-            graph.capture_begin(latest and latest.pool(), capture_error_mode="thread_local")
+            graph.capture_begin(latest.pool() if latest else None, capture_error_mode="thread_local")
             try:
                 return self._function(*slots)
             finally:

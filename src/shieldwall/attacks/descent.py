@@ -28,7 +28,7 @@ class Descent(BoundedAttack):
             start = ball.sample(search.generator) if self.random_start or restart else search.x
         points, velocity = start.clone(), torch.zeros_like(start)
 
-        def advance(rows: Tensor, _: None) -> None:
+        def advance(rows: Tensor, phase: None) -> None:
             here = points.index_select(0, rows)
             _, gradient = search.gradient(loss, rows, here)
             if self.momentum:

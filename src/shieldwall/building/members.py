@@ -48,6 +48,8 @@ class Trainer:
                 f"Training needs samples of at least 2 classes, but the {len(self.training)} left after "
                 "validation and any limit are not."
             )
+        if "shift" in settings.augment and not self.images:
+            raise InputError(f"augment={settings.augment} is for images. Leave it out.")
         for arch in archs if self._init else archs[1:]:
             self._create(self.blueprint(get("identity"), arch), seed=0)
 
@@ -154,8 +156,6 @@ class Trainer:
         """Whether to shift, and whether to mirror."""
         if training.augment == "auto":
             return recipe.shift if recipe else self.color, self.may_mirror
-        if training.augment != "none" and not self.images:
-            raise InputError(f"augment={training.augment} is for images. Leave it out.")
         return "shift" in training.augment, "mirror" in training.augment
 
     def _batches(self) -> Iterator[Tensor]:

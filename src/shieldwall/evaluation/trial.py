@@ -113,7 +113,8 @@ class Trial:
 
     def craft(self, title: str, craft: Craft, rows: Tensor) -> Tensors:
         """`points` and measures for these rows, which do not count toward the headline."""
-        parts = rows.tensor_split(math.ceil(len(rows) / max(FEWEST_IN_PIECE, PIECE_VALUES // self.x[0].numel())))
+        values = PIECE_VALUES * (1 if self.target.device.type == "cpu" else 16)
+        parts = rows.tensor_split(math.ceil(len(rows) / max(FEWEST_IN_PIECE, values // self.x[0].numel())))
         jobs = [(self.x[part], self.y[part], part.clone(), self.seed()) for part in parts]
         attack, pieces, done = partial(_crafted, craft, self.target.device), {}, 0
         with Progress(title, len(rows), self.shown) as progress:
