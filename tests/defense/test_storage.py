@@ -8,7 +8,6 @@ import torch
 from torch import nn
 
 import shieldwall as sw
-from shieldwall.defense import storage
 from shieldwall.files import locked
 from shieldwall.models import ARCHITECTURES, Blueprint
 from shieldwall.transforms import TRANSFORMS
@@ -97,6 +96,6 @@ def test_bad_manifests_are_refused(folder, edit, message):
 
 
 def test_a_huge_manifest_is_refused(folder, monkeypatch):
-    monkeypatch.setattr(storage, "MAX_MANIFEST_BYTES", 100)
+    monkeypatch.setattr("shieldwall.manifests.MAX_MANIFEST_BYTES", 100)
     with pytest.raises(sw.InputError, match="larger than the limit"):
         sw.load(folder)

@@ -1,19 +1,29 @@
 from pathlib import Path
 
+import shieldwall as sw
 from shieldwall.cli.options import Json
 from shieldwall.cli.printing import percent, print_json, print_table
+from shieldwall.cli.privacy import print_guard
 
 SHOWN_CLASSES = 12
 
 
 def info(defense: Path, /, *, json: Json = False) -> None:
-    """Describe a stored defense, and verify its checksums.
+    """Describe a stored defense or guard, and verify its checksums.
 
     Parameters
     ----------
     defense
-        A folder that `build` wrote.
+        A folder that `build` or `privacy fit` wrote.
     """
+    if any(defense.glob("tables-*.safetensors")):
+        guard = sw.privacy.load(defense)
+        print_json(guard.description.model_dump(mode="json")) if json else print_guard(guard)
+    else:
+        _describe_defense(defense, json)
+
+
+def _describe_defense(defense: Path, json: bool) -> None:
     from shieldwall.defense.storage import Folder
 
     folder = Folder(defense)

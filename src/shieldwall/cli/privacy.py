@@ -23,12 +23,12 @@ UsersFile = Annotated[Path, Parameter(help="A table with each user's id and attr
 @Parameter(name="*", group="Columns of the ratings, by name or counted from 1")
 @dataclass
 class Columns:
-    user: Annotated[str | None, Parameter(name="--user-column")] = None
+    user: str | None = None
     """By default each is found by its usual name."""
-    item: Annotated[str | None, Parameter(name="--item-column")] = None
-    rating: Annotated[str | None, Parameter(name="--rating-column")] = None
+    item: str | None = None
+    rating: str | None = None
     """`none` for likes."""
-    time: Annotated[str | None, Parameter(name="--time-column")] = None
+    time: str | None = None
     """`none` to leave times out."""
 
 

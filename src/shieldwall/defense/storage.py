@@ -5,21 +5,19 @@ the old defense or the new one whenever a write is interrupted.
 """
 
 import hashlib
-import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from shieldwall.defense.manifest import FORMAT_VERSION, WEIGHTS_NAME, Manifest, MemberEntry, StepEntry, Unfinished
 from shieldwall.defense.member import Member
 from shieldwall.errors import InputError
 from shieldwall.files import locked, write_atomically
+from shieldwall.manifests import blaming, read_manifest
 from shieldwall.models import load_weights, weights_bytes
 from shieldwall.transforms import Step, Transform
-
-MAX_MANIFEST_BYTES = 32 * 2**20
 
 
 class Folder:
@@ -38,14 +36,10 @@ class Folder:
             if self._unfinished.is_file():
                 raise InputError(f"The build of {self.path} is unfinished. Run the same build again to resume.")
             raise InputError(f"{self.path} is not a stored defense: it has no {self._manifest.name}.")
-        content = _read_json(self._manifest)
-        version = content.get("format_version")
-        if isinstance(version, int) and version > FORMAT_VERSION:
-            raise InputError(
-                f"{self._manifest} has format version {version}; this Shieldwall reads up to {FORMAT_VERSION}. "
-                "Upgrade Shieldwall."
-            )
-        with _blaming(self._manifest):
+        content = read_manifest(self._manifest, FORMAT_VERSION)
+        if content.get("kind") == "guard":
+            raise InputError(f"{self.path} holds a privacy guard, not a defense.")
+        with blaming(self._manifest):
             return Manifest(**content)
 
     def commit(self, manifest: Manifest) -> None:
@@ -60,8 +54,8 @@ class Folder:
     def read_unfinished(self) -> Unfinished | None:
         if not self._unfinished.is_file():
             return None
-        content = _read_json(self._unfinished)
-        with _blaming(self._unfinished):
+        content = read_manifest(self._unfinished, FORMAT_VERSION)
+        with blaming(self._unfinished):
             return Unfinished(**content)
 
     def write_unfinished(self, unfinished: Unfinished) -> None:
@@ -103,7 +97,7 @@ class Folder:
 
     def read_member(self, entry: MemberEntry) -> Member:
         self.require_intact(entry)
-        with _blaming(f"{self.path}, member {entry.name}"):
+        with blaming(f"{self.path}, member {entry.name}"):
             transform = Transform(Step(step.name, step.parameters) for step in entry.transform)
             model = entry.model.create()
         return Member(
@@ -114,20 +108,3 @@ class Folder:
             validation_accuracy=entry.validation_accuracy,
             cost=entry.cost,
         )
-
-
-def _read_json(path: Path) -> dict[str, Any]:
-    if path.stat().st_size > MAX_MANIFEST_BYTES:
-        raise InputError(f"{path} is larger than the limit of {MAX_MANIFEST_BYTES // 2**20} MiB.")
-    try:
-        return dict(json.loads(path.read_bytes()))
-    except (ValueError, TypeError, RecursionError) as error:
-        raise InputError(f"{path} is not a JSON object ({error}). Copy the defense again.") from None
-
-
-@contextmanager
-def _blaming(source: object) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{source}: {error}") from None

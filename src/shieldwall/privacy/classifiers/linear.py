@@ -39,8 +39,8 @@ def logistic(features: Array | csr_array, labels: Array, classes: int, c: float,
 def ridge(features: csr_array, labels: Array, classes: int) -> Linear:
     """Ridge regression on the centered indicators. Conjugate gradients solve for all classes in the same passes."""
     targets = one_hot(labels, classes)
-    means, transposed = features.mean(0).astype(np.float32), csr_array(features.T)
-    residual = transposed @ (targets - targets.mean(0))
+    count, transposed = np.float32(max(1, len(labels))), features.T
+    means, residual = features.sum(0) / count, transposed @ (targets - targets.sum(0) / count)
     weights, direction, length = np.zeros_like(residual), residual.copy(), _dots(residual, residual)
     for _ in range(RIDGE_STEPS):
         image = transposed @ (features @ direction - means @ direction) + np.float32(RIDGE_PENALTY) * direction
@@ -50,6 +50,16 @@ def ridge(features: csr_array, labels: Array, classes: int) -> Linear:
         length, earlier = _dots(residual, residual), length
         direction = residual + length / (earlier + 1e-20) * direction
     return Linear(weights, -means @ weights)
+
+
+def cross_fitted_ridge(features: csr_array, labels: Array, classes: int, folds: int) -> tuple[list[Linear], Array]:
+    """Model k never saw the rows k, k + folds, ... Also returns each row's scores from the model that did not."""
+    parts, held_out = [], np.zeros((len(labels), classes), np.float32)
+    for fold in range(folds):
+        others = np.arange(len(labels)) % folds != fold
+        parts.append(ridge(features[others], labels[others], classes))
+        held_out[~others] = parts[-1](features[~others])
+    return parts, held_out
 
 
 def _dots(left: Array, right: Array) -> Array:

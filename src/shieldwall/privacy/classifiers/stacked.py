@@ -8,12 +8,14 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from shieldwall.privacy.classifiers.features import log_size, unit_rows
-from shieldwall.privacy.classifiers.linear import Linear, logistic, ridge
+from shieldwall.privacy.classifiers.linear import Linear, cross_fitted_ridge, logistic
 from shieldwall.privacy.classifiers.tallies import Tallies
 from shieldwall.privacy.ratings import Array
 
 SMALL_SAMPLE = 2000
 LAYER_USERS = 20_000
+# Brings the regression to the scale of the evidence.
+RIDGE_GAIN = 5
 
 
 @dataclass(frozen=True)
@@ -26,12 +28,7 @@ class Stacked:
     def fit(cls, levels: csr_array, labels: Array, classes: int) -> tuple[Self, Array]:
         """Also returns each user's `summary`, made without that user's label."""
         tallies, rows = Tallies.of(levels, labels, classes), unit_rows(levels)
-        folds = np.arange(len(labels)) % (8 if len(labels) < SMALL_SAMPLE else 3)
-        parts, held_out = [], np.zeros((len(labels), classes), np.float32)
-        for fold in np.unique(folds) if len(labels) > 1 else ():
-            parts.append(ridge(rows[folds != fold], labels[folds != fold], classes))
-            held_out[folds == fold] = parts[-1](rows[folds == fold])
-        parts = parts or [ridge(rows, labels, classes)]
+        parts, held_out = cross_fitted_ridge(rows, labels, classes, 8 if len(labels) < SMALL_SAMPLE else 3)
         regression = Linear(np.mean([part.weights for part in parts], 0), np.mean([part.bias for part in parts], 0))
         summary = _joined(tallies.evidence(levels, labels), held_out, levels)
         layer = logistic(summary[:LAYER_USERS], labels[:LAYER_USERS], classes, c=0.1, steps=40)
@@ -49,4 +46,4 @@ class Stacked:
 
 
 def _joined(evidence: Array, regressed: Array, levels: csr_array) -> Array:
-    return np.hstack([evidence, 5 * regressed, log_size(levels)])
+    return np.hstack([evidence, RIDGE_GAIN * regressed, log_size(levels)])

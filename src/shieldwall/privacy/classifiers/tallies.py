@@ -10,6 +10,8 @@ from shieldwall.privacy.ratings import Array
 
 # Every item starts with this many average raters, so that a few real ones cannot make it look telling.
 PHANTOM_RATERS = 25
+# One person's items are not independent, so evidence is divided by this power of the profile's size.
+DAMPING = 0.3
 
 
 class Tallies:
@@ -46,5 +48,4 @@ class Tallies:
 
 
 def damping(levels: csr_array) -> Array:
-    """One person's items are not independent, so evidence grows more slowly than the profile."""
-    return (np.diff(levels.indptr)[:, None] + np.float32(1)) ** -0.3
+    return (np.diff(levels.indptr)[:, None].astype(np.float32) + 1) ** -DAMPING

@@ -28,7 +28,7 @@ ROUND_RATINGS, CALIBRATION_RATINGS = 100_000, 150_000
 SPLIT_USERS, MAX_SPLITS = 3000, 6
 CALIBRATION_FOLDS = 10
 # The final knowledge is a little surer than that of the folds, and so makes a few more edits.
-RESERVE = 0.04
+RESERVE = 0.06
 # Edits this sure teach nothing.
 SETTLED = 2e-3
 
@@ -90,7 +90,7 @@ def _tactic(
 ) -> Tactic:
     rng = np.random.default_rng(seed)
     optimizer = Adam(scorer.initial_weights(rng))
-    attackers = [Sparring(partners[0].knowledge.prior) for _ in budgets]
+    attackers = [Sparring(partners[0].knowledge.prior, partners[0].levels.nnz) for _ in budgets]
     for step in range(ROUNDS):
         request = Request(budget=budgets[step % len(budgets)], policy=policy)
         partner = partners[rng.integers(len(partners))]

@@ -23,7 +23,7 @@ from shieldwall.registry import Registry
 Classifier = Callable[[csr_array], Array]
 View = Callable[[csr_array], csr_array]
 
-LOW_RANK = 100
+LOW_RANK = 200
 REGION_RADIUS, REGION_POINTS = 0.05, 50
 REPLAYS = 5
 # A rating is stripped if the mechanism has made its kind this much more common.
@@ -125,6 +125,10 @@ def _presence(levels: csr_array) -> csr_array:
     return features.with_size(_ratings(features.rated(levels)), levels)
 
 
+def _blended(levels: csr_array) -> csr_array:
+    return _ratings(levels) / 2 + _ratings(features.rated(levels)) / 2
+
+
 def _logistic(view: View, lesson: Lesson) -> Classifier:
     model = logistic(view(lesson.records), lesson.labels, lesson.classes, c=0.8, steps=25)
     return lambda levels: model(view(levels))
@@ -144,11 +148,11 @@ def _stacked_network(lesson: Lesson) -> Classifier:
 def _low_rank(lesson: Lesson) -> Classifier:
     from sklearn.utils.extmath import randomized_svd
 
-    inputs = lesson.scaled(lesson.records)
+    inputs = _ratings(lesson.records)
     basis = randomized_svd(inputs, min(LOW_RANK, *inputs.shape), random_state=lesson.rng.integers(2**31))[2].T
     # A denoised record is its coordinates times the basis, which the first layer absorbs.
     model = lesson.network(inputs @ basis, dropout=0.2)
-    return lambda levels: model(lesson.scaled(levels) @ basis)
+    return lambda levels: model(_ratings(levels) @ basis)
 
 
 def _adversarially_trained(lesson: Lesson) -> Classifier:
@@ -196,8 +200,8 @@ def _stripping(lesson: Lesson) -> Classifier:
 
 def _replaying(lesson: Lesson) -> Classifier:
     releases = vstack([lesson.records, *(lesson.replay() for _ in range(REPLAYS - 1))], "csr")
-    model = lesson.network(_ratings(releases), epochs=6)
-    return lambda levels: model(_ratings(levels))
+    model = lesson.network(_blended(releases), epochs=6)
+    return lambda levels: model(_blended(levels))
 
 
 def _add(name: str, knows: str, train: Callable[[Lesson], Classifier]) -> None:
