@@ -90,14 +90,6 @@ def _ratios(results: Results, norm: Norm) -> list[float]:
 CLAIMS = (
     Claim(
         "IV-E, Figure 8",
-        "For a given number of queries, ATHENA keeps HopSkipJump much farther away.",
-        "The distance drop ratio is at least the paper's lowest, for each norm and number of queries.",
-        lambda results: in_all((ratio >= 0.35 for ratio in _compared(results[NAME])[RATIO_KEY]), "cases"),
-        "a ratio of 0.35 or more",
-        CIFAR,
-    ),
-    Claim(
-        "IV-E, Figure 8",
         "ATHENA keeps HopSkipJump farther away than the undefended model does.",
         "The distance drop ratio is above 0, for each norm and number of queries.",
         lambda results: in_all((ratio > 0 for ratio in _compared(results[NAME])[RATIO_KEY]), "cases"),

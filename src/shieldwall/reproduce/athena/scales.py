@@ -103,7 +103,7 @@ _SCALES = {
     CIFAR: [
         AthenaScale(
             model={"arch": "compact", "epochs": 2, **_PLAIN},
-            second_model={"arch": "shake_shake(depth=8, width=4)", "epochs": 1, **_PLAIN},
+            second_model={"arch": "shake_shake(depth=8, width=8)", "epochs": 1, **_PLAIN},
             samples=200,
             query_samples=10,
             greedy_samples=30,

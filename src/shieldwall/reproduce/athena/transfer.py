@@ -7,10 +7,10 @@ from statistics import fmean
 from shieldwall.attacks import BIM, FGSM, PGD
 from shieldwall.defense import Defense
 from shieldwall.errors import InputError
-from shieldwall.records import PERCENT, Chart, Section
+from shieldwall.records import Chart, Section
 from shieldwall.reproduce.athena.benchmarks import CIFAR
 from shieldwall.reproduce.athena.lab import Lab
-from shieldwall.reproduce.athena.scoring import RATE_COLUMNS, UNDEFENDED, ends, rises
+from shieldwall.reproduce.athena.scoring import ERROR, RATE_COLUMNS, UNDEFENDED, ends, rises
 from shieldwall.reproduce.claims import Claim, Finding, below, in_all, in_most, number
 from shieldwall.reproduce.results import Results
 from shieldwall.reproduce.rows import Row, Rows
@@ -24,7 +24,7 @@ TARGETS = (UNDEFENDED, ATHENA)
 ATTACKS = {"FGSM": FGSM, "BIM-Linf": BIM, "PGD": PGD}
 TEXT = (
     "The attacker trains a substitute with the target's architecture, on test samples that the target labeled, and "
-    "attacks that. The transfer rate is the share of all the examples that the target gets wrong. ATHENA is AVEP over "
+    "attacks that. The transfer rate is the paper's error rate of the target on those examples. ATHENA is AVEP over "
     "{members} random members that add no noise. The last panel gives the substitutes' accuracy."
 )
 
@@ -47,7 +47,7 @@ def _transfer(lab: Lab, name: str, labels: int) -> Iterator[Row]:
         for eps in lab.thinned(lab.benchmark.transfer_budgets):
             rates = samples.rates(target.predict(lab.craft(attack(eps=eps), substitute, samples)) == samples.y)
             about = {"target": name, "labels": labels, "attack": family, "eps": eps, "substitute's_accuracy": imitation}
-            yield about | rates | {"transfer_rate": 1 - rates["accuracy"]}
+            yield about | rates
 
 
 def _steps(lab: Lab) -> Steps:
@@ -61,11 +61,11 @@ def _steps(lab: Lab) -> Steps:
 def _sections(lab: Lab, results: Results) -> Iterator[Section]:
     rows = results.so_far(NAME)
     panels = [
-        each.chart(f"{attack} {eps}", "labels", "transfer_rate", "target")
+        each.chart(f"{attack} {eps}", "labels", ERROR, "target")
         for (attack, eps), each in rows.by("attack", "eps").items()
     ]
     panels.append(rows.chart("substitutes", "labels", "substitute's_accuracy", "target"))
-    columns = {"target": "", "labels": ",", "attack": "", "eps": "g", "transfer rate": PERCENT} | RATE_COLUMNS
+    columns = {"target": "", "labels": ",", "attack": "", "eps": "g"} | RATE_COLUMNS
     parts = (Chart.of_panels("transfer", panels), rows.table("transfer", columns, folded=True))
     yield Section("Black-box: transfer (Figures 6, 30 and 31)", TEXT.format(members=min(MEMBERS, len(lab.pool))), parts)
 
@@ -74,8 +74,8 @@ def _pairs(results: Results) -> Rows:
     """A row for each scenario, with both targets' transfer rates."""
     rows = []
     for (attack, eps, labels), each in results[NAME].by("attack", "eps", "labels").items():
-        rates = {name: each.where(target=name).mean("transfer_rate") for name in TARGETS}
-        about = {"attack": attack, "eps": eps, "labels": labels, "samples": min(each["samples"])}
+        rates = {name: each.where(target=name).mean(ERROR) for name in TARGETS}
+        about = {"attack": attack, "eps": eps, "labels": labels, "counted": min(each["counted"])}
         rows.append(about | rates | {"drop": rates[UNDEFENDED] - rates[ATHENA]})
     return Rows(rows)
 
@@ -105,7 +105,7 @@ CLAIMS = (
         "ATHENA lowers the transfer rate in all scenarios.",
         "It is lower than the undefended model's, for each attack, perturbation and number of labels.",
         lambda results: in_all(
-            (below(row[ATHENA], row[UNDEFENDED], row["samples"]) for row in _pairs(results)), "scenarios"
+            (below(row[ATHENA], row[UNDEFENDED], row["counted"]) for row in _pairs(results)), "scenarios"
         ),
     ),
     Claim(
@@ -113,8 +113,7 @@ CLAIMS = (
         "The transfer rate rises with the attacker's number of labels.",
         "It is higher with the most labels than with the fewest, on most curves.",
         lambda results: in_most(
-            (rises(each, "transfer_rate", "labels") for each in results[NAME].by("target", "attack", "eps").values()),
-            "curves",
+            (rises(each, ERROR, "labels") for each in results[NAME].by("target", "attack", "eps").values()), "curves"
         ),
     ),
     Claim(
