@@ -72,7 +72,7 @@ def build(
     transforms
         Add a member, such as `rotate(degrees=30)+filter_median`. May be repeated.
     arch
-        The members' network, `compact` by default: see `shieldwall list archs`.
+        The members' network, by default one that suits the data: see `shieldwall list archs`.
     init
         A .safetensors file of weights for --arch, from which each member is fine-tuned.
     signals
