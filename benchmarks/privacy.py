@@ -25,23 +25,11 @@ from shieldwall.privacy.measuring.trial import protection_by, unprotected
 from shieldwall.privacy.population import Population
 from shieldwall.privacy.request import POLICIES, Request
 from shieldwall.privacy.settings import FitSettings
-from shieldwall.privacy.tables import read_attribute, read_ratings
 from shieldwall.privacy.workers import workers
+from shieldwall.reproduce.attriguard.data import read_splits
 from tests.privacy import reference_attriguard
 
 MILLION = 1_000_000
-
-
-def google_play(folder):
-    """Training and test users over the same items, each in the order of its file."""
-    ratings, users = (
-        pa.concat_tables([pa.csv.read_csv(folder / f"{split}-{kind}.csv") for split in ("train", "test")])
-        for kind in ("ratings", "users")
-    )
-    table, attribute, _ = read_attribute(users, read_ratings(ratings).ratings, "city")
-    everyone = Population(table, attribute)[pa.compute.index_in(users["user"], table.users).to_numpy()]
-    training = len(pa.csv.read_csv(folder / "train-users.csv"))
-    return everyone[np.arange(training)], everyone[np.arange(training, len(everyone))]
 
 
 def attacked(groups, requests, seed=0):
@@ -67,7 +55,7 @@ def show(requests, results):
 
 
 def cities(arguments):
-    training, test = google_play(arguments.google_play)
+    training, test = read_splits(arguments.google_play)
     halves = (training[np.arange(start, len(training), 2)] for start in (0, 1))
     requests = [Request(policy=policy, budget=budget) for policy in POLICIES for budget in (1, 4, 10, 40)]
     requests += [Request(budget="15%"), Request(max_edits=4), Request(mechanism="attriguard")]
@@ -106,7 +94,7 @@ def as_matrix(users):
 
 
 def speed(arguments):
-    training, test = google_play(arguments.google_play)
+    training, test = read_splits(arguments.google_play)
     ratings = as_matrix(test)
     for defender, sampled in (("logistic", 400), ("neural", 40)):
         guard = sw.privacy.fit(as_matrix(training), training.labels, defender=defender, budgets=[], progress=False)
@@ -142,7 +130,7 @@ def commands(arguments):
     with tempfile.TemporaryDirectory() as scratch:
         guard, million, output = (Path(scratch) / name for name in ("guard", "million.csv", "protected.csv"))
         command("fit", *data, "-o", guard)
-        write_million(google_play(folder)[1], million)
+        write_million(read_splits(folder)[1], million)
         for ratings in (folder / "test-ratings.csv", million):
             for mechanism in ("hardened", "attriguard"):
                 command("protect", guard, ratings, "--mechanism", mechanism, "-o", output, "--overwrite")

@@ -47,12 +47,45 @@ def athena(
         Run only these, in this order: adaptive, zero-knowledge, baselines, size, transfer, hopskipjump, greedy, eot,
         diversity, generality, overhead.
     """
-    if report_only and (studies or no_report):
-        raise InputError("--report-only measures nothing. Leave out --study and --no-report.")
+    chosen = _chosen(studies, report_only, no_report)
     from shieldwall.reproduce.athena import reproduce
 
-    chosen = [] if report_only else studies
     _show(reproduce(data, output, scale=scale, studies=chosen, device=device, seed=seed, report=not no_report), json)
+
+
+@reproduce.command
+def attriguard(
+    *,
+    data: Path,
+    output: Output,
+    scale: Literal["quick", "standard", "paper"] = "quick",
+    studies: Studies = None,
+    report_only: ReportOnly = False,
+    no_report: NoReport = False,
+    seed: Seed = 0,
+    json: Json = False,
+) -> None:
+    """Run AttriGuard's studies, and set each of its claims beside our measurement. Repeat the command to resume.
+
+    Parameters
+    ----------
+    data
+        A folder with the paper's ratings, or the name google-play.
+    scale
+        Every study runs once, twice or ten times.
+    studies
+        Run only these: attackers, policies, phase-one, baselines, retraining.
+    """
+    chosen = _chosen(studies, report_only, no_report)
+    from shieldwall.reproduce.attriguard import reproduce
+
+    _show(reproduce(data, output, scale=scale, studies=chosen, seed=seed, report=not no_report), json)
+
+
+def _chosen(studies: list[str] | None, report_only: bool, no_report: bool) -> list[str] | None:
+    if report_only and (studies or no_report):
+        raise InputError("--report-only measures nothing. Leave out --study and --no-report.")
+    return [] if report_only else studies
 
 
 def _show(reproduction: "Reproduction | None", json: bool) -> None:

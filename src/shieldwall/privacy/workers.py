@@ -18,7 +18,7 @@ def workers() -> Iterator[ThreadPoolExecutor]:
     # The matrices are too narrow to gain from BLAS's own threads, which would only fight these.
     with threadpool_limits(1, "blas"), warnings.catch_warnings():
         # Solvers are stopped early on purpose.
-        warnings.filterwarnings("ignore", "lbfgs failed to converge|The number of unique classes")
+        warnings.filterwarnings("ignore", "lbfgs failed to converge|The number of unique classes|Stochastic Optimizer")
         try:
             yield pool
         finally:

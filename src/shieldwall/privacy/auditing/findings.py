@@ -8,6 +8,7 @@ from shieldwall.privacy.auditing.recommender import Quality
 from shieldwall.privacy.expectations import Expectations
 from shieldwall.privacy.measuring import Groups, Leak
 from shieldwall.privacy.population import Population
+from shieldwall.privacy.request import Request
 from shieldwall.privacy.settings import AuditSettings
 
 
@@ -16,6 +17,13 @@ class Setting(NamedTuple):
     policy: str | None
     """Baselines have none."""
     budget: float
+
+    @property
+    def request(self) -> Request:
+        return Request(**self._asdict())
+
+
+NONE = Setting("none", None, 0)
 
 
 class Measurement(NamedTuple):

@@ -10,7 +10,6 @@ from shieldwall.intervals import Share
 from shieldwall.privacy.auditing.findings import Findings
 from shieldwall.privacy.auditing.sections import sections
 from shieldwall.privacy.expectations import WORKS, Expectation, Expectations
-from shieldwall.privacy.request import Request
 from shieldwall.records import Section, Table, tables_in
 from shieldwall.report.folders import write_report
 
@@ -102,6 +101,6 @@ class Audit:
 
     @property
     def _headline(self) -> Expectation:
-        found = self.expectations.find(Request(**self.findings.headline().setting._asdict()))
+        found = self.expectations.find(self.findings.headline().setting.request)
         assert found
         return found

@@ -1,22 +1,18 @@
 """An audit from start to finish."""
 
 import time
-from collections.abc import Callable, Mapping
-from concurrent.futures import Executor
-from functools import partial
+from collections.abc import Mapping
 from typing import Any
 
 from shieldwall.errors import InputError, unknown_name
-from shieldwall.privacy.auditing.baselines import BASELINES, released
-from shieldwall.privacy.auditing.findings import Findings, Measurement, Setting
-from shieldwall.privacy.auditing.recommender import Recommender
+from shieldwall.privacy.auditing.baselines import BASELINES
+from shieldwall.privacy.auditing.bench import Bench
+from shieldwall.privacy.auditing.findings import NONE, Findings, Setting
 from shieldwall.privacy.auditing.result import Audit
 from shieldwall.privacy.fitting import expectations_of
-from shieldwall.privacy.measuring import ATTACKERS, MIN_USERS, Groups, Trial
+from shieldwall.privacy.measuring import ATTACKERS, MIN_USERS, Groups
 from shieldwall.privacy.measuring.attackers import from_estimator
-from shieldwall.privacy.measuring.trial import Protection, protection_by, unprotected
 from shieldwall.privacy.population import Population
-from shieldwall.privacy.request import Request
 from shieldwall.privacy.settings import AuditSettings
 from shieldwall.privacy.workers import workers
 from shieldwall.progress import Progress
@@ -54,18 +50,15 @@ def audit(
     with Progress("Auditing", FITTING + len(grid) + 1, progress) as bar, workers() as pool:
         for sentence in population.understood:
             bar.note(sentence)
-        protections = _protections(groups.guard, grid, chosen, pool, lambda share: bar.advance(share * FITTING))
-        trial, recommender = Trial(groups, everyone, chosen.seed, pool), Recommender(groups, chosen.seed)
-
-        def measure(setting: Setting, protection: Protection) -> Measurement:
-            measurement = Measurement(setting, *trial.measure(protection), recommender.quality(protection))
+        bench, measured = Bench(groups, grid, everyone, chosen, pool, lambda share: bar.advance(share * FITTING)), []
+        for measurement in pool.map(bench.measure, [NONE, *grid]):
+            measured.append(measurement)
             bar.advance()
-            return measurement
-
-        before, *after = pool.map(measure, [Setting("none", None, 0), *grid], [unprotected, *protections])
-    own = [(_request(each.setting), each.leak, each.edits) for each in after if each.setting.mechanism == "hardened"]
+    before, *after = measured
+    own = [(each.setting.request, each.leak, each.edits) for each in after if each.setting.mechanism == "hardened"]
+    expectations = expectations_of(bench.trial, before.leak, own)
     knowledge = {name: attacker.knows for name, attacker in everyone.items()}
-    findings = Findings(population, groups, chosen, knowledge, before, after, expectations_of(trial, before.leak, own))
+    findings = Findings(population, groups, chosen, knowledge, before, after, expectations)
     return Audit(subject, findings, time.monotonic() - start)
 
 
@@ -77,21 +70,3 @@ def _grid(settings: AuditSettings, population: Population) -> list[Setting]:
         for policy in (dict.fromkeys(settings.policies) if mechanism in DEPLOYABLE else [None])
         for budget in budgets
     ]
-
-
-def _protections(
-    known: Population, grid: list[Setting], settings: AuditSettings, pool: Executor, advance: Callable[[float], object]
-) -> list[Protection]:
-    editor = known.editor(settings, list(dict.fromkeys(settings.policies)), pool, advance)
-    names = list({each.mechanism for each in grid} & set(BASELINES))
-    methods = dict(zip(names, pool.map(lambda name: BASELINES[name].fit(known), names), strict=True))
-    return [
-        partial(released, methods[each.mechanism], each.budget)
-        if each.mechanism in methods
-        else protection_by(editor, _request(each))
-        for each in grid
-    ]
-
-
-def _request(setting: Setting) -> Request:
-    return Request(**setting._asdict())

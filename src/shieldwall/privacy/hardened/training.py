@@ -59,6 +59,9 @@ def fit_hardened(
     advance: Callable[[float], object],
 ) -> Hardened:
     """Only the first `items` columns become known. `advance` is told each piece's share of the work."""
+    known = workers.submit(Knowledge.fit, levels, items, labels, classes, top)
+    if not policies:
+        return Hardened(known.result(), {}, max(budgets))
     rng, count = np.random.default_rng(seed), len(labels)
 
     def strangers(held: Array, ratings: int) -> Strangers:
@@ -69,9 +72,8 @@ def fit_hardened(
 
     splits = [rng.permutation(count) % 2 == 0 for _ in range(np.clip(SPLIT_USERS // count, 2, MAX_SPLITS))]
     halves = [*splits, *(~split for split in splits)]
-    folds = [np.arange(count) % CALIBRATION_FOLDS == fold for fold in range(min(count, CALIBRATION_FOLDS))]
     # Thresholds depend on how much is known, so they are set with nearly all of it.
-    known = workers.submit(Knowledge.fit, levels, items, labels, classes, top)
+    folds = [np.arange(count) % CALIBRATION_FOLDS == fold for fold in range(min(count, CALIBRATION_FOLDS))]
     partners = workers.map(partial(strangers, ratings=ROUND_RATINGS), halves)
     samples = workers.map(partial(strangers, ratings=CALIBRATION_RATINGS // len(folds)), folds)
     train = partial(

@@ -1,0 +1,42 @@
+"""Mechanisms side by side: the same users, the same attackers, the same recommender."""
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor
+from functools import partial
+
+from shieldwall.privacy.auditing.baselines import BASELINES, released
+from shieldwall.privacy.auditing.findings import NONE, Measurement, Setting
+from shieldwall.privacy.auditing.recommender import Recommender
+from shieldwall.privacy.measuring import Attacker, Groups, Trial
+from shieldwall.privacy.measuring.trial import Protection, protection_by, unprotected
+from shieldwall.privacy.settings import FitSettings
+
+
+class Bench:
+    def __init__(
+        self,
+        groups: Groups,
+        grid: Sequence[Setting],
+        attackers: Mapping[str, Attacker],
+        settings: FitSettings,
+        pool: Executor,
+        advance: Callable[[float], object] = lambda _: None,
+    ) -> None:
+        """Fits what the settings in `grid` need, and trains the attackers who do not retrain."""
+        policies = dict.fromkeys(each.request.policy for each in grid if each.mechanism == "hardened")
+        self._editor = groups.guard.editor(settings, list(policies), pool, advance)
+        names = list({each.mechanism for each in grid} & set(BASELINES))
+        self._baselines = dict(zip(names, pool.map(lambda name: BASELINES[name].fit(groups.guard), names), strict=True))
+        self.trial, self._recommender = (
+            Trial(groups, attackers, settings.seed, pool),
+            Recommender(groups, settings.seed),
+        )
+
+    def measure(self, setting: Setting) -> Measurement:
+        protection = self._protection(setting)
+        return Measurement(setting, *self.trial.measure(protection), self._recommender.quality(protection))
+
+    def _protection(self, setting: Setting) -> Protection:
+        if setting.mechanism in self._baselines:
+            return partial(released, self._baselines[setting.mechanism], setting.budget)
+        return unprotected if setting == NONE else protection_by(self._editor, setting.request)

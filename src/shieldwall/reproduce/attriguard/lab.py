@@ -1,0 +1,71 @@
+"""What the studies share: the users, the two ways to divide them, and the attackers."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from pydantic import PositiveFloat, PositiveInt
+from sklearn.linear_model import LogisticRegression
+from sklearn.neural_network import MLPClassifier
+
+from shieldwall.privacy.auditing.bench import Bench
+from shieldwall.privacy.auditing.findings import NONE, Setting
+from shieldwall.privacy.measuring import ATTACKERS, Attacker, Groups
+from shieldwall.privacy.measuring.attackers import from_estimator
+from shieldwall.privacy.population import Population
+from shieldwall.privacy.settings import FitSettings
+from shieldwall.privacy.workers import workers
+from shieldwall.reproduce.rows import Row
+from shieldwall.reproduce.scales import Scale
+from shieldwall.reproduce.studies import Steps
+
+LINEAR, NETWORK, BEST = "plain logistic regression", "plain network", "best"
+UNAWARE = (LINEAR, "random forest", NETWORK)
+ADAPTIVE = ("low-rank denoising", "adversarial training", "distillation", "region-based")
+
+
+class AttriGuardScale(Scale):
+    repeats: PositiveInt
+    """Each has its own attackers and draws."""
+    budgets: tuple[PositiveFloat, ...] = (0.3, 0.5, 1, 2, 3, 4, 5)
+    baseline_budgets: tuple[PositiveFloat, ...] = (1, 2, 4, 8, 16, 32, 64)
+
+
+SCALES = {
+    name: AttriGuardScale(name=name, repeats=repeats)
+    for name, repeats in (("quick", 1), ("standard", 2), ("paper", 10))
+}
+
+
+@dataclass(frozen=True)
+class Lab:
+    training: Population
+    test: Population
+    scale: AttriGuardScale
+    seed: int
+
+    def steps(self, grid: Sequence[Setting], defender: str = "logistic", retraining: bool = False) -> Steps:
+        return {
+            f"{defender} defender, run {repeat + 1}": partial(self._measure, grid, defender, retraining, repeat)
+            for repeat in range(self.scale.repeats)
+        }
+
+    def _measure(self, grid: Sequence[Setting], defender: str, retraining: bool, repeat: int) -> Iterator[Row]:
+        """The paper trains both sides on all training users. An attacker who retrains needs users of its own."""
+        settings = FitSettings(defender=defender, seed=self.seed + repeat)
+        even, odd = (self.training[np.arange(start, len(self.training), 2)] for start in (0, 1))
+        groups = Groups(even, odd, self.test) if retraining else Groups(self.training, self.training, self.test)
+        with workers() as pool:
+            bench = Bench(groups, grid, dict(ATTACKERS) if retraining else _papers(settings.seed), settings, pool)
+            for setting, leak, edits, quality in pool.map(bench.measure, [NONE, *grid]):
+                shared = setting._asdict() | quality._asdict() | {"defender": defender, "edits": edits}
+                for attacker, share in {**leak.by_attacker, BEST: max(leak.by_attacker.values())}.items():
+                    yield shared | {"attacker": attacker, "accuracy": share.value}
+
+
+def _papers(seed: int) -> dict[str, Attacker]:
+    """The built-in classifiers normalize each profile, which the paper's do not."""
+    plain = {LINEAR: LogisticRegression(), NETWORK: MLPClassifier(100, max_iter=4, random_state=seed)}
+    known = dict(ATTACKERS) | {name: from_estimator(name, model)[name] for name, model in plain.items()}
+    return {name: known[name] for name in ("commonest value", *UNAWARE, *ADAPTIVE)}
