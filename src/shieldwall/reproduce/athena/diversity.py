@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from statistics import fmean
 
-from shieldwall.building.member_search import diversity
+from shieldwall.building import diversity
 from shieldwall.records import Chart, Section
 from shieldwall.reproduce.athena.benchmarks import CIFAR, Strength
 from shieldwall.reproduce.athena.lab import Lab

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from shieldwall.attacks import PGD
-from shieldwall.evaluation.eot import eot_victim
+from shieldwall.evaluation import eot_victim
 from shieldwall.records import PERCENT, Chart, Section
 from shieldwall.reproduce.athena.adaptive import keeps_most_right
 from shieldwall.reproduce.athena.lab import Lab

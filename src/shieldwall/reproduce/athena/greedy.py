@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from shieldwall.attacks import FGSM, Victim
-from shieldwall.evaluation.greedy import greedy_attack
+from shieldwall.evaluation import greedy_attack
 from shieldwall.records import PERCENT, Chart, Section
 from shieldwall.reproduce.athena.adaptive import detector_holds
 from shieldwall.reproduce.athena.benchmarks import CIFAR, MNIST

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from shieldwall.defense import STRATEGIES
 from shieldwall.errors import InputError
-from shieldwall.evaluation.trial import dissimilarity
+from shieldwall.evaluation import dissimilarity
 from shieldwall.records import PERCENT
 from shieldwall.reproduce.claims import at_most
 from shieldwall.reproduce.rows import Row, Rows
