@@ -7,11 +7,7 @@ ml-100k.user.
 """
 
 import argparse
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +16,7 @@ import pyarrow.csv
 from scipy.sparse import vstack
 
 import shieldwall as sw
+from benchmarks.timing import shieldwall, timed
 from shieldwall.privacy.measuring import ATTACKERS, Groups, Trial
 from shieldwall.privacy.measuring.trial import protection_by, unprotected
 from shieldwall.privacy.population import Population
@@ -80,15 +77,6 @@ def genders(arguments):
     show(requests, means)
 
 
-def best_of(count, function, *arguments, **options):
-    seconds = []
-    for _ in range(count):
-        start = time.perf_counter()
-        function(*arguments, **options)
-        seconds.append(time.perf_counter() - start)
-    return min(seconds)
-
-
 def as_matrix(users):
     return users.levels.astype(np.float32)
 
@@ -98,30 +86,22 @@ def speed(arguments):
     ratings = as_matrix(test)
     for defender, sampled in (("logistic", 400), ("neural", 40)):
         guard = sw.privacy.fit(as_matrix(training), training.labels, defender=defender, budgets=[], progress=False)
-        ours = best_of(5, guard.protect, ratings, mechanism="attriguard")
+        ours = timed(guard.protect, ratings, mechanism="attriguard").seconds
         model, columns = guard.editor.attriguard, np.array(guard.editor.items.to_pylist(), int)
         dense = ratings[:sampled, columns].toarray() / 5
-        loop = best_of(1, reference_attriguard.protect, model.defender, dense, model.prior, 4) * len(test) / sampled
-        print(f"{defender}: {ours:.3f} s; loop and solver {loop:.1f} s, from {sampled} users; {loop / ours:.0f}x")
+        loop = timed(reference_attriguard.protect, model.defender, dense, model.prior, 4).seconds * len(test) / sampled
+        print(f"{defender}: {ours:.4f} s; loop and solver {loop:.1f} s, from {sampled} users; {loop / ours:.0f}x")
         if defender == "logistic":
             many = vstack([ratings] * -(-MILLION // len(test)), "csr")[:MILLION]
             for mechanism in ("hardened", "attriguard"):
                 for part in (many[:1], many[:1000], many[: MILLION // 10], many):
-                    seconds = best_of(1 + 2 * (part.shape[0] < 10_000), guard.protect, part, mechanism=mechanism)
-                    print(f"{mechanism}, {part.shape[0]:,} users: {seconds:.3f} s", flush=True)
+                    cost = timed(guard.protect, part, mechanism=mechanism)
+                    print(f"{mechanism}, {part.shape[0]:,} users: {cost}", flush=True)
 
 
 def command(*words):
-    start = time.perf_counter()
-    process = subprocess.Popen(
-        [sys.executable, "-m", "shieldwall", "privacy", *map(str, words)],
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, words
     named = " ".join(word.name if isinstance(word, Path) else word for word in words)
-    print(f"{named}: {time.perf_counter() - start:.1f} s, {usage.ru_maxrss / 2**20:.2f} GB", flush=True)
+    print(f"{named}: {shieldwall('privacy', *words)}", flush=True)
 
 
 def commands(arguments):

@@ -44,6 +44,8 @@ class Chart:
     marked: float | None = None
     """An x to point out."""
     percent: bool = True
+    level: tuple[str, float] | None = None
+    """A named y to compare with."""
     bands: Mapping[str, tuple[Sequence[float | None], Sequence[float | None]]] = field(default_factory=dict)
     """For a line, the lowest and the highest value at each x."""
     correlations: bool = False

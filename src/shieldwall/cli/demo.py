@@ -5,19 +5,30 @@ import shieldwall as sw
 from shieldwall.cli.evaluate import print_report
 from shieldwall.cli.options import Device, Output, Overwrite
 from shieldwall.cli.predict import predict
-from shieldwall.files import require_free_folder, write_atomically
+from shieldwall.cli.printing import print_lines
+from shieldwall.cli.privacy import print_audit
+from shieldwall.files import replacing, require_free_folder, write_atomically
 
-EPS, SAMPLES = 0.3, 60
+EPS, SAMPLES, MINUTES = 0.3, 30, 0.5
+RATERS, ITEMS = 1200, 300
 
 
 def demo(*, output: Output = Path("demo"), device: Device = None, overwrite: Overwrite = False) -> None:
-    """Build the paper's 72-member defense and a hardened one on 4,000 bundled digits, then attack both."""
+    """Build and attack two defenses of bundled digits. Then audit and protect synthetic ratings."""
+    require_free_folder(output, overwrite)
+    report = _defend(output, device)
+    print("\nNow synthetic ratings, whose owners have a synthetic region.")
+    _protect(output / "privacy")
+    print()
+    print_report(report, output / "report")
+
+
+def _defend(output: Path, device: str | None) -> "sw.Report":
     from shieldwall.report.sheets import png_bytes, to_picture
 
-    require_free_folder(output, overwrite)
     train, test = sw.data.demo_digits()
     build = partial(sw.build, train, device=device, overwrite=True)
-    athena = build(preset="athena-72", epochs=2, detector="none", output=output / "athena-72")
+    athena = build(preset="athena-72", epochs=1, detector="none", output=output / "athena-72")
 
     digit = output / "digit.png"
     write_atomically(digit, png_bytes(to_picture(test.samples[-1].numpy() / 255)))
@@ -25,16 +36,24 @@ def demo(*, output: Output = Path("demo"), device: Device = None, overwrite: Ove
     predict(output / "athena-72", [digit], agreement=True, device=device)
     print()
 
-    hardened = build(eps=EPS, time_budget=0.75, output=output / "hardened")
-    folder = output / "report"
-    report = sw.evaluate(
-        hardened,
-        test,
-        limit=SAMPLES,
-        compare={"the paper's ensemble": athena},
-        output=folder,
-        overwrite=True,
-        rerun="shieldwall demo",
+    hardened = build(eps=EPS, time_budget=MINUTES, output=output / "hardened")
+    options = {"output": output / "report", "overwrite": True, "rerun": "shieldwall demo"}
+    return sw.evaluate(hardened, test, limit=SAMPLES, compare={"the paper's ensemble": athena}, **options)  # type: ignore[arg-type]
+
+
+def _protect(output: Path) -> None:
+    from pyarrow.csv import write_csv
+
+    files = output / "synthetic-ratings.csv", output / "synthetic-users.csv"
+    for table, path in zip(sw.privacy.synthetic_ratings(RATERS, ITEMS), files, strict=True):
+        with replacing(path) as temporary:
+            write_csv(table, temporary)
+    audit = sw.privacy.audit(
+        *files, "region", subject="the synthetic ratings", budgets=[1, 2, 10], mechanisms=["attriguard", "blurme"]
     )
-    print()
-    print_report(report, folder)
+    print_audit(audit, audit.save(output / "audit", overwrite=True))
+    guard = sw.privacy.fit(*files, "region", budgets=[4])
+    guard.save(output / "guard", overwrite=True)
+    release = guard.release(files[0])
+    release.save(output / "synthetic-protected.csv", overwrite=True)
+    print_lines(release.notes)

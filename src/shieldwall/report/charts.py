@@ -79,6 +79,8 @@ def _plot(axes: Axes, chart: Chart, labels: Sequence[str]) -> dict[str, Artist]:
         if label in chart.bands:
             low, high = chart.bands[label]
             axes.fill_between(x, _gapped(low), _gapped(high), color=color, alpha=0.15, linewidth=0)
+    if chart.level:
+        legend[chart.level[0]] = axes.axhline(chart.level[1], color="gray", linestyle="--", linewidth=1)
     if chart.marked is not None:
         axes.axvline(chart.marked, color="gray", linestyle=":", linewidth=1)
     if named:

@@ -57,6 +57,10 @@ class Findings:
     def headline(self, mechanism: str = "hardened") -> Measurement:
         return next(each for each in self.series(mechanism) if each.setting.budget == self.settings.budget)
 
+    def change_in_ndcg(self, mechanism: str = "hardened") -> float:
+        before = self.before.quality.ndcg
+        return self.headline(mechanism).quality.ndcg / before - 1 if before else 0.0
+
     @property
     def exposed(self) -> list[str]:
         """The values that attackers tell from the rest, beyond what so many tries would give by luck. Worst first."""

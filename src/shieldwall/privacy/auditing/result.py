@@ -57,7 +57,7 @@ class Audit:
             f"The best attacker ({before.attacker}) has an {self.expectations.metric} of "
             f"{spell(before.success.value)}, where guessing gives {spell(self.expectations.guessing)}.",
             f"After {after.edits:.1f} edits a user by the default mechanism, the best ({after.leak.attacker}) has "
-            f"{spell(after.leak.success.value)}.",
+            f"{spell(after.leak.success.value)}, and a recommender's nDCG changes by {findings.change_in_ndcg():+.0%}.",
         ]
         if "attriguard" in findings.mechanisms:
             sentences.append(f"Against AttriGuard it has {spell(findings.headline('attriguard').leak.success.value)}.")

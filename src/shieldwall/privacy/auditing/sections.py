@@ -116,7 +116,8 @@ def _attackers(findings: Findings) -> Section:
     return Section(
         "Each attacker, and what it knows",
         f"Each one's {metric} on all the scored users, at a budget of {findings.settings.budget:g}. All of them know "
-        f"the attribute of their own {len(findings.groups.attacker):,} users.{flips}",
+        f"the attribute of their own {len(findings.groups.attacker):,} users.{flips} The highest of so many "
+        "figures is partly luck, which is why the other figures on this page choose their attacker on other users.",
         [Table("attackers", {"attacker": "", "knows": ""} | dict.fromkeys(shown, _format(findings)), rows)],
     )
 
@@ -126,7 +127,7 @@ def _recommender(findings: Findings) -> Section:
     rows = [("none", *before, 0.0)]
     for name in series:
         quality = findings.headline(name).quality
-        rows.append((name, *quality, quality.ndcg / before.ndcg - 1 if before.ndcg else 0.0))
+        rows.append((name, *quality, findings.change_in_ndcg(name)))
     columns = {"mechanism": "", f"precision at {TOP}": ".4f", f"nDCG at {TOP}": ".4f", "change in nDCG": "+.1%"}
     x, lines = _lines(findings, series, lambda each: each.quality.ndcg)
     return Section(
@@ -144,8 +145,8 @@ def _leak_chart(name: str, findings: Findings, series: Series) -> Chart:
     x, lines = _lines(findings, series, lambda each: each.leak.success.value)
     low, high = (_lines(findings, series, lambda each, end=end: each.leak.success[end])[1] for end in (1, 2))  # type: ignore[misc]
     metric, bands = findings.expectations.metric, {key: (low[key], high[key]) for key in series if key in MECHANISMS}
-    lines["guessing"] = [findings.expectations.guessing] * len(x)
-    return Chart(name, BUDGET_AXIS, f"best attacker's {metric}", x, lines, percent=metric != "AUC", bands=bands)
+    label, level = f"best attacker's {metric}", ("guessing", findings.expectations.guessing)
+    return Chart(name, BUDGET_AXIS, label, x, lines, percent=metric != "AUC", level=level, bands=bands)
 
 
 def _lines(

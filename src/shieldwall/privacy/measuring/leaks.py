@@ -19,6 +19,7 @@ class Leak:
     success: Share
     accuracy: Share
     attacker: str
+    """Two names, if the halves chose differently."""
     by_attacker: Mapping[str, Share]
     by_value: tuple[Share, ...]
     """The AUC of telling each value from the rest."""
@@ -41,7 +42,7 @@ class Leak:
         accuracy = wilson(float((best.argmax(1) == labels).mean()), len(labels))
         overall = {key: success(each, labels) for key, each in options.items()}
         by_attacker = {name: max(share for key, share in overall.items() if key[0] == name) for name in scores}
-        attacker = max(chosen, key=overall.__getitem__)[0]
+        attacker = " / ".join(dict.fromkeys(name for name, _ in chosen))
         return cls(by_value[1] if classes == 2 else accuracy, accuracy, attacker, by_attacker, by_value)
 
 
