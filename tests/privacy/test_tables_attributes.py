@@ -104,6 +104,24 @@ def test_an_attribute_that_passed_for_an_item_is_refused(file):
     assert labels(read_attribute(path, read_ratings(path, private="smoker").ratings, "smoker")) == ["1", "0"]
 
 
+@pytest.mark.parametrize("codes", [(0, 1), (2, 1)])
+@pytest.mark.parametrize("form", [lambda each: each, pd.Series.to_dict, pd.Series.reset_index, lambda each: each > 0])
+@pytest.mark.parametrize("column", ["Smoker", "q17"])
+def test_an_attribute_from_elsewhere_is_found_among_a_wide_tables_items(column, form, codes):
+    rng, users = np.random.default_rng(0), pd.Index(range(40), name="user")
+    smokers = pd.Series(np.arange(40) % 2, users, name="smoker")
+    wide = pd.DataFrame(rng.integers(0, 3, (40, 6)), users, list("abcdef")).assign(g=1, h=np.arange(40) // 20)
+    assert len(labels(read_attribute(form(smokers), read_ratings(wide).ratings))) == 40
+    wide[column] = np.take(codes, smokers)
+    with pytest.raises(InputError, match=f"'{column}' holds the attribute"):
+        read_attribute(form(smokers), read_ratings(wide).ratings)
+
+
+def test_an_item_of_a_long_table_may_have_the_attributes_name():
+    ratings = read_ratings(pa.table({"user": [1, 2], "item": ["user", "City"]})).ratings
+    assert labels(read_attribute(pa.table({"user": [1, 2], "City": ["a", "b"]}), ratings)) == ["a", "b"]
+
+
 @pytest.mark.parametrize(
     ("source", "ratings", "options", "message"),
     [

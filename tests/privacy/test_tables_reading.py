@@ -133,6 +133,21 @@ def test_wide_tables(read):
     assert contents(read("user,1,2,3\nann,0,,\nbob,,10,\n")) == {("ann", "1"): 0, ("bob", "2"): 10}
     pivot = pd.DataFrame(ROWS, columns=NAMES).pivot(index="userId", columns="movieId", values="rating")
     assert contents(read_ratings(pivot)) == contents(read_ratings(pivot.fillna(0))) == EXPECTED
+    long = pd.DataFrame(ROWS, columns=NAMES).drop(columns="timestamp")
+    assert contents(read_ratings(long.pivot(index="userId", columns="movieId"))) == EXPECTED
+
+
+def test_wide_tables_of_true_and_false(read):
+    pivot = pd.DataFrame(ROWS, columns=NAMES).pivot(index="userId", columns="movieId", values="rating").notna()
+    sources = read_ratings(pivot), read(pivot.to_csv()), read(pivot.map(["no", "Yes"].__getitem__).to_csv())
+    assert [contents(source) for source in sources] == [dict.fromkeys(EXPECTED, 1)] * 3
+    assert read("user,Up,Heat,married\nann,1,0,yes\nbob,0,1,no\n").dropped == ["married"]
+
+
+@pytest.mark.parametrize("kind", [np.array, lambda cells: sparse.csr_array((cells[cells > 0], cells.nonzero()))])
+def test_a_matrix_gets_indices_that_scikit_learns_trees_take(kind):
+    levels = read_ratings(kind(np.eye(3))).ratings.levels
+    assert levels.indices.dtype == levels.indptr.dtype == np.int32
 
 
 def test_the_attriguard_authors_layout(read):
@@ -227,6 +242,9 @@ def test_ambiguous_dates_are_left_out_and_named(read):
         (HEADER + f"a,{'x' * 1001},1,1\n", {}, "row 2: the item is longer"),
         (column([1, 6]), {"scale": "1-5"}, "row 3: the rating 6 is off the scale"),
         (column([0, 1]), {"scale": "1-5"}, "row 2: the rating 0 is off the scale"),
+        (column([1, 4]), {"scale": "likes"}, "the rating 4 is off the scale.*--rating none.*--scale"),
+        (column([4, "no"]), {}, "row 3: the rating 'no' is not a number"),
+        ("user,item,score\na,x,4\n", {"private": "score"}, "the ratings or the private attribute"),
         (column([4] * 12 + [55]), {}, "row 14: the rating 55 is unlike the others"),
         (column([4] * 12 + [-1]), {}, "row 14: the rating -1 is unlike the others"),
         (column(range(300)), {}, "fit no scale"),

@@ -8,6 +8,7 @@ Nothing here depends on another user.
 
 import numpy as np
 
+from shieldwall.privacy.draws import uniforms
 from shieldwall.privacy.ratings import Array
 from shieldwall.privacy.tables.times import DAY, NO_TIME, Clock
 
@@ -118,8 +119,4 @@ def _precision(divisors: Array, latest: Array, clock: Clock) -> tuple[Array, Arr
 
 
 def _uniform(seeds: Array, index: int) -> Array:
-    """Output number `index` of SplitMix64, in [0, 1)."""
-    bits = seeds + np.uint64((index + 1) * 0x9E3779B97F4A7C15 % 2**64)
-    bits = (bits ^ bits >> 30) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ bits >> 27) * np.uint64(0x94D049BB133111EB)
-    return ((bits ^ bits >> 31) >> 11) / 2**53
+    return uniforms(seeds, np.full(len(seeds), index, np.uint64))

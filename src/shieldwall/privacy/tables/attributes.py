@@ -1,8 +1,9 @@
 """Reading the private attribute, and matching it to the users of the ratings."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +19,12 @@ from shieldwall.privacy.tables.labels import Bins, Labels, joined, parse_bins
 from shieldwall.privacy.tables.long_tables import header_note
 from shieldwall.privacy.tables.roles import missing
 from shieldwall.privacy.tables.sheets import Name, Sheet, is_table, open_sheet, reading
+from shieldwall.privacy.tables.wide_tables import WideRatings
 from shieldwall.privacy.tables.wording import counted, listed, quoted
 
 MAX_VALUES = 1000
+BEYOND_CHANCE = 10
+"""With this many users outside the commonest value, no item matches the attribute by chance."""
 MOVIELENS = {2: ["user", "age", "gender", "occupation", "zip"], 1: ["user", "gender", "age", "occupation", "zip"]}
 """The columns of u.user and of users.dat, by the position of the gender."""
 
@@ -58,6 +62,9 @@ def read_attribute(
             understood.append(f"{counted(unlisted, 'rater')} not listed among the users: counted as undisclosed.")
         if idle := len(ids.texts) - 1 - (len(ratings) - unlisted):
             understood.append(f"{counted(idle, 'listed user')} without ratings: left out.")
+    if isinstance(ratings, WideRatings):
+        for part in parts:
+            _refuse_attribute_as_item(part, ratings)
     result = joined(_binned(parts, bins))
     _check_values(result)
     counts = np.bincount(result.labels + 1)
@@ -89,7 +96,6 @@ def _from_table(
         raise missing(sheet, "attribute")
     if key in wanted or len(set(wanted)) < len(wanted):
         raise InputError(f"{sheet.origin}: a column is named twice. Name the user and each attribute once.")
-    _refuse_attribute_as_item(sheet, wanted, ratings)
 
     positions = wanted if key is None else [*wanted, key]
     builders = [ColumnBuilder(sheet.typed) for _ in positions]
@@ -121,14 +127,28 @@ def _known_columns(sheet: Sheet, names: list[Name]) -> list[str] | None:
     return None
 
 
-def _refuse_attribute_as_item(sheet: Sheet, wanted: list[int], ratings: Ratings) -> None:
-    are_items = pc.is_in(pa.array(sheet.names), ratings.items).to_pylist()
-    for column in wanted:
-        if are_items[column] and sum(are_items) > len(wanted):
-            raise InputError(
-                f"{sheet.origin}: {sheet.label(column)} was also read as an item, so it would be published. "
-                "Move it to a file of its own, or name it as private when reading the ratings."
-            )
+def _refuse_attribute_as_item(attribute: Labels, ratings: WideRatings) -> None:
+    items = ratings.items.to_pylist()
+    namesakes = (column for column, item in enumerate(items) if simplified(item) == simplified(attribute.name))
+    for column in chain(namesakes, _copies(attribute, ratings)):
+        raise InputError(
+            f"The ratings' column {quoted(items[column])} holds the attribute but was read as an item, so it would be "
+            "published. Give its name with --attribute (attribute= in Python), or remove it from the ratings."
+        )
+
+
+def _copies(attribute: Labels, ratings: Ratings) -> Iterator[int]:
+    """The items that divide the users exactly as the attribute does, whatever they are named."""
+    rows = np.flatnonzero(attribute.codes >= 0)
+    codes, levels = attribute.codes[rows], ratings.levels[rows].tocsc()
+    holders = np.bincount(codes)
+    if len(rows) - holders.max(initial=0) < BEYOND_CHANCE:
+        return
+    # One value may be written as 0, which reads as unrated.
+    for column in np.flatnonzero(np.isin(len(rows) - np.diff(levels.indptr), [0, *holders])):
+        cells = levels[:, [column]].toarray()[:, 0]
+        if len(np.unique(cells)) == len(holders) == len(np.unique(codes * 256 + cells)):
+            yield int(column)
 
 
 def _from_values(source: Any, ratings: Ratings) -> tuple[Column | None, Column]:

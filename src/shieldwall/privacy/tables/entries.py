@@ -71,7 +71,11 @@ def rating_values(column: Column, fault: Fault) -> Array:
     """The number that each distinct cell holds, or NaN."""
     if len(column.texts) > MAX_SPELLINGS:
         raise fault(0, f"this column has {len(column.texts):,} different values, so it holds no ratings. Name another.")
-    values = [WORDS.get(text.lower(), number(text)) for text in column.texts.to_pylist()]
+    texts = column.texts.to_pylist()
+    values = [number(text) for text in texts]
+    # Among stars, a "no" is not a rating of 0.
+    if all(value in (None, 0, 1) or value != value for value in values):
+        values = [WORDS.get(text.lower(), value) for text, value in zip(texts, values, strict=True)]
     if (bad := np.array([value is None for value in values])).any():
         at = int(bad[column.codes].argmax())
         raise fault(at, f"the rating {quoted(column.text(at))} is not a number. Correct it, or remove the row.")

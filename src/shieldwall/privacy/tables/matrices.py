@@ -82,7 +82,8 @@ def read_matrix(source: Any, given: Scale | None) -> Source:
     if np.isinf(values).any():
         raise fault(np.isinf(values), "is not finite. Correct or remove it.")
     scale, level_of = to_levels(values, np.bincount(codes, minlength=len(values)), given, fault)
-    levels = csr_array((level_of[codes], matrix.indices.copy(), matrix.indptr.copy()), matrix.shape)
+    # scikit-learn's trees take only 32-bit indices, which the limits leave room for.
+    levels = csr_array((level_of[codes], matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)), matrix.shape)
     levels.eliminate_zeros()
     ratings = Ratings(levels, scale, row_numbers(matrix.shape[1]))
     understood = ["Read a matrix with a row for each user; 0 and NaN mean unrated.", *summarize(ratings, given)]

@@ -32,6 +32,7 @@ def find_roles(sheet: Sheet, given: Mapping[str, Name | None], private: Collecti
         raise missing(sheet, "item")
     if "item" in roles and "rating" not in roles and "rating" not in absent and not likes:
         _refuse_unnamed_ratings(sheet, {*roles.values(), *private})
+        _refuse_private_ratings(sheet, private)
     return {role: roles[role] for role in USUAL_NAMES if role in roles}
 
 
@@ -70,4 +71,14 @@ def _refuse_unnamed_ratings(sheet: Sheet, taken: Collection[int]) -> None:
             raise InputError(
                 f"{sheet.origin}: cannot tell whether {sheet.label(column)} holds the ratings. Name their column with "
                 "--rating (rating= in Python), or give `none` there to read each row as a like."
+            )
+
+
+def _refuse_private_ratings(sheet: Sheet, private: Collection[int]) -> None:
+    """An attribute such as a credit `score` may only share its name with the ratings."""
+    for column in private:
+        if simplified(sheet.names[column]) in USUAL_NAMES["rating"] and all_numbers(sheet.cells(column)):
+            raise InputError(
+                f"{sheet.origin}: {sheet.label(column)} may hold the ratings or the private attribute. Rename it if "
+                "it holds ratings, or give --rating none (rating= in Python) to read each row as a like."
             )

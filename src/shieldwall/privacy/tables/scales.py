@@ -62,7 +62,8 @@ def to_levels(values: Array, counts: Array, given: Scale | None, fault: Fault) -
     steps = np.array(scale)
     nearest = np.searchsorted((steps[1:] + steps[:-1]) / 2, values)
     if (off := rated & (np.abs(steps[nearest] - values) > TOLERANCE)).any():
-        raise fault(off, f"is off the scale ({describe_scale(scale)}). Correct or remove it.")
+        remedy = "Give --rating none to read each row as a like" if scale == LIKES else "Correct or remove it"
+        raise fault(off, f"is off the scale ({describe_scale(scale)}). {remedy}, or fit with a --scale that has it.")
     return scale, np.where(rated, nearest + 1, 0).astype(np.uint8)
 
 

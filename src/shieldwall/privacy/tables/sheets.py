@@ -174,6 +174,8 @@ def _spans(rows: int, columns: list[int]) -> Iterator[slice]:
 
 def _frame(frame: Any) -> Sheet:
     _check_width(frame.shape[1], "The DataFrame")
+    if frame.columns.nlevels == 2 and frame.columns.get_level_values(0).nunique() == 1:
+        frame = frame.droplevel(0, axis=1)  # What `pivot` leaves when it is not given `values`.
     index = frame.index
     if any(name is not None and name not in frame.columns for name in index.names):
         frame = frame.reset_index(allow_duplicates=True)

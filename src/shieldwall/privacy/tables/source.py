@@ -1,6 +1,5 @@
 """Ratings as they were read, with what it takes to hand protected ones back in the same form."""
 
-import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,6 +13,7 @@ import pyarrow.compute as pc
 from scipy.sparse import csr_array
 
 from shieldwall.errors import InputError
+from shieldwall.privacy.draws import keys_of
 from shieldwall.privacy.ratings import Array, Ratings
 from shieldwall.privacy.tables.added_times import draw_times
 from shieldwall.privacy.tables.cells import as_text, canonical_ranks, row_numbers
@@ -81,7 +81,7 @@ class Source:
     def _rows(self, protected: Ratings, keys: Array, typed: bool) -> Rows:
         pairing = _Pairing(self.ratings, protected)
         words = self._vocabularies(pairing, typed)
-        hashes = _hashes(pairing.items) if self.times else None
+        hashes = keys_of(pairing.items.fill_null("").cast(pa.binary()).to_pylist()) if self.times else None
 
         def blocks() -> Iterator[list[pa.Array]]:
             for span in pairing.spans():
@@ -186,11 +186,6 @@ def _ticks(times: Times, pairing: _Pairing, span: slice, cells: Array, seeds: Ar
         ticks, owners = np.append(ticks, times.latest[idle]), np.append(real // pairing.width, idle)
         result[added] = draw_times(ticks, owners, cells[added] // pairing.width, seeds[added], times.clock)
     return result
-
-
-def _hashes(items: pa.Array) -> Array:
-    digests = (hashlib.blake2b((item or "").encode(), digest_size=8).digest() for item in items.to_pylist())
-    return np.frombuffer(b"".join(digests), "<u8")
 
 
 def _cast(cells: pa.Array, kind: pa.DataType | None) -> pa.Array:

@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shieldwall.errors import InputError
-from shieldwall.privacy.ratings import Array
-from shieldwall.privacy.tables.cells import ColumnBuilder, as_text, column_of, is_number, number
-from shieldwall.privacy.tables.entries import Entries, assemble, rating_values
+from shieldwall.privacy.ratings import Array, Ratings
+from shieldwall.privacy.tables.cells import ColumnBuilder, all_numbers, as_text, column_of, is_number, number
+from shieldwall.privacy.tables.entries import WORDS, Entries, assemble, rating_values
 from shieldwall.privacy.tables.headers import PERSONAL, simplified
 from shieldwall.privacy.tables.long_tables import field_of, header_note, unwritten
 from shieldwall.privacy.tables.roles import missing
@@ -23,9 +23,15 @@ from shieldwall.privacy.tables.wording import quoted
 TOTALS = {"total", "totals", "grandtotal", "sum", "average", "mean", "count"}
 
 
+class WideRatings(Ratings):
+    """Each item was a column, so one of them may really be the attribute."""
+
+
 def read_wide(sheet: Sheet, roles: dict[str, int], private: Collection[int], given: Scale | None) -> Source:
     others = [column for column in sheet.used if column not in roles.values() and column not in private]
-    items = [column for column in others if _holds_ratings(sheet, column)]
+    # Beside numbers, a column of yes and no says something about the user. Without any, it holds likes.
+    words = () if any(all_numbers(sheet.cells(column)) for column in others) else WORDS
+    items = [column for column in others if _holds_ratings(sheet, column, words)]
     if len(items) < 2:
         raise missing(sheet, "item")
     names = [sheet.names[column] for column in items]
@@ -77,14 +83,15 @@ def read_wide(sheet: Sheet, roles: dict[str, int], private: Collection[int], giv
     )
     user_field = field_of(sheet, "user", roles["user"], users.type)
     fields = {"user": user_field, "item": Field("item"), "rating": Field("rating")}
-    return Source(matrix, [layout, *understood], unwritten(sheet, {roles["user"], *items}), fields)
+    return Source(WideRatings(**vars(matrix)), [layout, *understood], unwritten(sheet, {roles["user"], *items}), fields)
 
 
-def _holds_ratings(sheet: Sheet, column: int) -> bool:
-    values = [(number(text), count) for text, count in Counter(sheet.cells(column)).items()]
-    words = sum(count for value, count in values if value is None)
+def _holds_ratings(sheet: Sheet, column: int, words: Collection[str]) -> bool:
+    cells = Counter(sheet.cells(column))
+    values = [(1 if text.lower() in words else number(text), count) for text, count in cells.items()]
+    strays = sum(count for value, count in values if value is None)
     numbers = sum(count for value, count in values if value is not None and value == value)
-    return words <= numbers and simplified(sheet.names[column]) not in {"", *PERSONAL, *TOTALS}
+    return strays <= numbers and simplified(sheet.names[column]) not in {"", *PERSONAL, *TOTALS}
 
 
 def _blanks_outnumber_zeros(sheet: Sheet, items: list[int]) -> bool:
@@ -99,6 +106,6 @@ def _filled(cells: pa.Array, zero_is_rating: bool) -> tuple[Array, pa.Array]:
         empty = pc.is_null(cells, nan_is_null=True) if zero_is_rating else pc.equal(cells, 0).fill_null(True)
     else:
         cells = as_text(cells)
-        empty = pc.is_in(cells, pa.array([""] if zero_is_rating else ["", "0", "0.0"]))
+        empty = pc.is_in(cells, pa.array([""] if zero_is_rating else ["", "0", "0.0", "false", "False", "FALSE"]))
     rows = np.flatnonzero(~empty.to_numpy(zero_copy_only=False))
     return rows, as_text(cells.take(rows))
