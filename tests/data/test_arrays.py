@@ -79,6 +79,8 @@ def test_damaged_idx_files_are_named(tmp_path, content, message):
         {"X": PIXELS[:, None] / 255, "Y": np.eye(3)[LABELS]},
         {"images": PIXELS, "labels": np.array(["a", "b", "c"])[LABELS]},
         {"x": PIXELS, "y": np.array(["z", "y", "x"])[LABELS], "classes": ["z", "y", "x"]},
+        {"x": PIXELS, "y": LABELS, "x_val": PIXELS[:1], "y_val": LABELS[:1]},
+        {"x": PIXELS, "y": LABELS, "valid": LABELS > 0, "test_size": 0.2},
         {"arr_0": PIXELS, "arr_1": LABELS.astype(float)},
     ],
 )
@@ -103,6 +105,13 @@ def test_bad_npz_files_are_named(tmp_path, arrays, message):
     np.savez(tmp_path / "data.npz", **arrays)
     with pytest.raises(sw.InputError, match=f"data.npz.*{message}"):
         load(tmp_path / "data.npz")
+
+
+def test_a_validation_split_stands_in_for_an_unlabeled_test_split(tmp_path):
+    train = {"x_train": PIXELS[:2], "y_train": LABELS[:2], "x_test": PIXELS[:1]}
+    np.savez(path := tmp_path / "data.npz", x_val=PIXELS, y_val=LABELS, **train)
+    assert_is_the_sample(load(path, "test"))
+    assert len(sw.data.read_inputs([path], (1, 5, 7))[0]) == 1
 
 
 def test_splits_are_disjoint_and_limits_see_every_class():

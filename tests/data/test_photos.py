@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
-from PIL import Image, ImageCms
+from PIL import Image, ImageCms, ImageOps
 
 import shieldwall as sw
 from shieldwall.data import load, read_image
@@ -74,6 +74,11 @@ def test_unclear_layouts_are_not_guessed_at(tmp_path, folders, message):
     fill(tmp_path, *folders)
     with pytest.raises(sw.InputError, match=message):
         load(tmp_path)
+
+
+def test_a_lone_class_keeps_its_name_and_its_photos_despite_a_subfolder(tmp_path):
+    fill(tmp_path, "cat", "cat/kittens")
+    assert names(load(tmp_path, "test")) == ["cat"] * 4
 
 
 def test_strays_change_nothing(tmp_path):
@@ -162,6 +167,46 @@ def test_color_profiles_and_inks_are_undone():
         encoded(image.convert("CMYK"), "TIFF"),
     ):
         np.testing.assert_allclose(read_image(io.BytesIO(content)).permute(1, 2, 0).int(), image, atol=1)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize(("suffix", "mode"), [("png", "P"), ("tif", "L"), ("tif", "RGBA"), ("tif", "RGB")])
+def test_a_file_and_its_bytes_are_turned_upright_alike(tmp_path, orientation, suffix, mode):
+    image = picture(0, mode=mode)
+    image.getexif()[0x0112] = orientation
+    image.save(path := tmp_path / f"photo.{suffix}", exif=image.getexif())
+    upright = ImageOps.exif_transpose(image).convert("RGB")
+    for file in (path, io.BytesIO(path.read_bytes())):
+        np.testing.assert_array_equal(read_image(file, (3, *upright.size[::-1])).permute(1, 2, 0), upright)
+
+
+def test_odd_files_give_the_picture_that_a_viewer_shows_or_are_named():
+    def read(image, *format, **options):
+        return read_image(io.BytesIO(encoded(image, *format, **options))).tolist()
+
+    gray = picture(0, mode="L")
+    deep, corner = Image.fromarray(np.asarray(gray).astype(np.uint16) * 257), gray.getpixel((0, 0))
+    assert read(gray, exif=b"Exif\0\0damaged!") == read(deep, "PPM") == read(deep.convert("I"), "TIFF") == read(gray)
+    assert read(deep, transparency=257 * corner) == read(gray.point(lambda value: value * (value != corner)))
+    with pytest.raises(sw.InputError, match="32-bit values up to"):
+        read(gray.convert("I"), "TIFF")
+
+
+def test_no_way_of_passing_the_photos_scores_the_training_ones(tmp_path, shieldwall):
+    fill(root := tmp_path / "photos", "a", "b", count=20, size=(90, 70))
+    fill(root, "a/other", count=10)
+    defense = sw.build(root, size=6, output=tmp_path / "defense", **QUICK)
+    held_out = set(evaluation_samples(defense, root, None).digests())
+    everything = load(root, "test", size=6)
+    for split in ("train", "test"):
+        shutil.copytree(root, tmp_path / "divided" / split)
+    for data in ((everything, None), (everything.samples / 255, everything.labels), (tmp_path / "divided", None)):
+        assert set(evaluation_samples(defense, *data).digests()) == held_out
+    with pytest.raises(sw.InputError, match=r"Load them with size=\(6, 6\)"):
+        evaluation_samples(defense, load(root, "test"), None)
+    attack = ["attack", tmp_path / "defense", root, "--attack", "fgsm", "--eps", 0.1, "--json", "-o", tmp_path / "out"]
+    assert "Leave out --size" in shieldwall(*attack, "--size", 12)[2]
+    assert json.loads(shieldwall(*attack, "--size", 6)[1])["samples"] == len(held_out) == 5
 
 
 def test_training_photos_are_never_scored_however_the_folder_changes(tmp_path):

@@ -143,7 +143,8 @@ def _seen(trainer: Trainer) -> dict[str, Any]:
 def _announce(progress: Progress, what: str, trainer: Trainer, workshop: Workshop) -> None:
     resumed = f", resuming after {len(workshop.finished)}" if workshop.finished else ""
     shape = " x ".join(map(str, trainer.training.input_shape))
-    counts = f"{len(trainer.training):,} samples of {shape}, with {len(trainer.validation):,} for validation"
+    counts = f"{len(trainer.training):,} samples of {shape} in {len(trainer.training.classes):,} classes"
+    counts += f", with {len(trainer.validation):,} for validation"
     progress.note(f"Training {what} and the undefended model on {counts}{resumed}.")
 
 

@@ -63,20 +63,24 @@ def select(
     chosen = SelectionSettings(**with_budget(defense, settings))
     dataset = labeled_samples(data, labels, None, "train", progress=progress, **reading_options(defense))
     validation, origin = _validation(defense, dataset)
-    # Otherwise the confirmation would leave these samples out, as ones that the build has seen.
-    validation = replace(validation, undivided=False)
     Progress("", 0, progress).note(f"Using {origin}.")
     searched, confirming = validation.limited(chosen.limit).split(0.5, chosen.seed)
     if len(searched) + len(confirming) < MIN_SAMPLES:
-        raise InputError(f"Selecting needs {MIN_SAMPLES} samples or more that training did not see.")
+        raise InputError(
+            f"Selecting needs {MIN_SAMPLES} samples or more that training did not see, not "
+            f"{len(searched) + len(confirming)}. Raise --limit, or build with a larger --validation."
+        )
     with torch.no_grad():
         search = Search(defense, as_inputs(searched.samples[:]), searched.labels, chosen, progress)
         best = search.run()
         smaller = search.subset(best)
         sections = [_choice(search, best), _front(search, best), _members(search, best)]
     budget: dict[str, Any] = {"eps": chosen.eps, "norm": chosen.norm}
+    # With the build's record of what it has seen, the evaluation would leave the validation samples out.
+    forgetful = search.subset(best)
+    forgetful.settings.pop("findings", None)
     confirmation = evaluate(
-        smaller, confirming, threats="adaptive", effort=chosen.effort, seed=chosen.seed, progress=progress, **budget
+        forgetful, confirming, threats="adaptive", effort=chosen.effort, seed=chosen.seed, progress=progress, **budget
     )
     smaller.settings |= budget | {"strategy": best.strategy, "selected_from": len(defense.members)}
     if defense.detector:

@@ -29,6 +29,7 @@ def open_target(
     device: str | None,
     size: Any = None,
 ) -> tuple["nn.Module", "Dataset"]:
+    from shieldwall.data.shaping import parse_size
     from shieldwall.evaluation.samples import evaluation_samples
     from shieldwall.tensors import choose_device
 
@@ -47,7 +48,11 @@ def open_target(
     elif member:
         defense = defense.subset([member])
     defense.strategy = strategy or defense.strategy
-    return defense, evaluation_samples(defense, data if size is None else sw.data.load(data, "test", size=size), None)
+    if size is None:
+        return defense, evaluation_samples(defense, data, None)
+    if parse_size(size) != defense.input_shape[1:]:
+        raise InputError(f"{target} takes inputs of shape {defense.input_shape}, not of size {size}. Leave out --size.")
+    return defense, evaluation_samples(defense, sw.data.load(data, "test", size, shape=defense.input_shape), None)
 
 
 def _open_weights(path: Path, arch: str, dataset: "Dataset") -> tuple["nn.Module", "Dataset"]:

@@ -15,7 +15,7 @@ import numpy as np
 
 from shieldwall.data.dataset import Dataset
 from shieldwall.data.shaping import Form
-from shieldwall.data.splits import PARTS, choose_part, part_named
+from shieldwall.data.splits import PARTS, choose_part
 from shieldwall.data.stream import require_room, scratch_file
 from shieldwall.errors import InputError
 
@@ -57,7 +57,11 @@ def has_arrays(folder: Path) -> bool:
 
 
 def _names(arrays: Arrays, split: str, labeled: bool) -> tuple[str, str | None, bool]:
-    part, undivided = choose_part({part_named(name) for name in arrays}, split, "It")
+    parts = {part for part in PARTS if _find(arrays, IMAGE_KEYS, part)}
+    parts = {part for part in parts if part == "train" or not labeled or _find(arrays, LABEL_KEYS, part)}
+    if parts == {"validation"} and _find(arrays, IMAGE_KEYS):
+        parts.clear()
+    part, undivided = choose_part(parts, split, "It")
     images, labels = _find(arrays, IMAGE_KEYS, part), _find(arrays, LABEL_KEYS, part)
     if not images or (labeled and not labels):
         expected = f"x_{part} and y_{part}" if part else "x and y"

@@ -35,6 +35,8 @@ class Dataset:
     """Whether this is from data that has no training and test splits."""
     named: bool = False
     """Whether the labels came as names, which may look like numbers."""
+    stretched: bool = False
+    """Whether the images came at another size."""
 
     @classmethod
     def of(cls, samples: ArrayLike, labels: ArrayLike, classes: Sequence[str] | None = None) -> Self:
@@ -61,11 +63,6 @@ class Dataset:
         return cls.labeled(samples, labels, classes).resized(form)
 
     @classmethod
-    def settled(cls, stream: Stream, labels: ArrayLike, classes: Sequence[str] | None, form: Form) -> Self:
-        """From samples that are slow to read: in memory if they fit, else read once when first needed."""
-        return cls.labeled(stream, labels, classes)._settled(stream, form)
-
-    @classmethod
     def labeled(cls, samples: Tensor | Stream, labels: ArrayLike, classes: Sequence[str] | None) -> Self:
         if not len(samples):
             raise InputError("There are no samples.")
@@ -77,13 +74,22 @@ class Dataset:
         if form.size is None:
             return self
         stream = Stream.of(lambda rows: form.resized(self.samples[rows]), len(self))
-        if not form.streams(stream.shape):
-            return self._settled(stream, form)
         if stream.shape == self.samples.shape:
-            return self
-        return self._settled(replace(stream, signature=self.fingerprint), form)
+            return self if form.streams(stream.shape) else self.settled(form)
+        if self.stretched:
+            # The answers would differ from those for the files, and a build's samples would not be recognized.
+            raise InputError(
+                f"These images were stretched to {self.input_shape[1:]} already, and doing it twice blurs them. "
+                f"Load them with size={form.size}, or pass their path."
+            )
+        if form.streams(stream.shape):
+            stream = replace(stream, signature=self.fingerprint)
+        return replace(self, samples=stream, stretched=True).settled(form)
 
-    def _settled(self, stream: Stream, form: Form) -> Self:
+    def settled(self, form: Form) -> Self:
+        """For samples that are slow to read: in memory if they fit, else read once when first needed."""
+        if not isinstance(stream := self.samples, Stream):
+            return self
         samples = stream.spooled() if form.streams(stream.shape) else stream.in_memory(form.progress)
         return replace(self, samples=samples)
 

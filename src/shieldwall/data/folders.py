@@ -25,15 +25,14 @@ def read_class_folders(root: Path, split: str, form: Form) -> Dataset:
     surveyed = _pictures(first)
     shape = surveyed.shape(form, range(0, surveyed.count, -(-surveyed.count // SURVEYED)))
     labels = [name for name, files in classes.items() for _ in files]
-    dataset = Dataset.settled(_pictures(classes).samples(shape), labels, names, form)
-    return replace(dataset, undivided=undivided)
+    return replace(_pictures(classes).dataset(shape, labels, names, form), undivided=undivided)
 
 
 def _parts(root: Path) -> dict[str | None, Classes]:
     folders = _by_folder(root)
     if not folders:
         raise InputError(
-            f"{root} holds no dataset. Put photos in a folder for each class, such as {root / 'cat'}; "
+            f"{root} holds no dataset. Put photos in a folder for each class, and name the folder above those; "
             "or name Parquet, IDX, CIFAR binary, .npy or .npz files."
         )
     parts: dict[str | None, Classes] = {}
@@ -41,7 +40,7 @@ def _parts(root: Path) -> dict[str | None, Classes]:
     for name, files in folders.items():
         part, classes = part_named(name), _grouped(root, files, depth=1)
         # "train" may be a class too, but then its photos are not in classes of their own.
-        if part and 2 * sum(map(len, classes.values())) > len(files):
+        if part and _hold_most(classes, files):
             if parts.setdefault(part, classes) is not classes:
                 raise InputError(f"{root} has several {part} folders. Keep one.")
         elif part is None:
@@ -56,10 +55,14 @@ def _parts(root: Path) -> dict[str | None, Classes]:
     if {"train", "test"} <= {part_named(name) for name in folders} and not others:
         raise InputError(f"The photos in {root} have no classes. Put them in folders such as {root / 'train/cat'}.")
     [only, *more] = folders.values()
-    if not more and _grouped(root, only, depth=1):
+    if not more and _hold_most(_grouped(root, only, depth=1), only):
         # An unpacked archive adds a level.
         return _parts(root / only[0].relative_to(root).parts[0])
     return {None: folders}
+
+
+def _hold_most(classes: Classes, files: list[Path]) -> bool:
+    return 2 * sum(map(len, classes.values())) > len(files)
 
 
 def _by_folder(root: Path) -> Classes:

@@ -6,13 +6,13 @@ import os
 import threading
 import warnings
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 import torch
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 from torch import Tensor
 
 from shieldwall.errors import InputError
@@ -26,6 +26,16 @@ SUFFIXES = {f".{name}" for name in "png jpg jpeg jpe jfif bmp gif tif tiff webp 
 FOREIGN_SUFFIXES = {".heic", ".heif", ".jxl"}
 # What archivers and file servers leave beside photos, apart from hidden files.
 LITTER = {"__MACOSX", "@eaDir", "__pycache__"}
+# What undoes each EXIF orientation.
+TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 ImageFile = str | Path | IO[bytes]
 
@@ -103,14 +113,14 @@ def as_batch(images: Sequence[Image.Image]) -> Tensor:
 def decode(file: ImageFile, name: object) -> Image.Image:
     """An upright gray or RGB image."""
     try:
-        with _opening, warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-            image = Image.open(file, formats=FORMATS)
-        with image:
+        with ExitStack() as stack:
+            # Given a path, Pillow maps the file into memory: that keeps it open, and scrambles a sideways TIFF.
+            content = stack.enter_context(Path(file).open("rb")) if isinstance(file, str | Path) else file
+            with _opening, warnings.catch_warnings(action="ignore"):
+                image = stack.enter_context(Image.open(content, formats=FORMATS))
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            result = plain(image, name)
-            # Pillow maps some files into memory, and would keep one open for each picture of a batch.
-            return result.copy() if result.readonly else result
+            return plain(image, name)
     except InputError:
         raise
     except Image.DecompressionBombError:
@@ -126,14 +136,31 @@ def decode(file: ImageFile, name: object) -> Image.Image:
 def plain(image: Image.Image, name: object) -> Image.Image:
     """`image` upright, as 8-bit gray or sRGB, without transparency."""
     image.load()
-    if image.getexif():
-        image = ImageOps.exif_transpose(image)
-    if image.mode.startswith(("I", "F")):
-        # Pillow would clip these to 255 instead of scaling them.
-        values = np.asarray(image) / np.float32(1 if image.mode == "F" else 65535)
-        if not 0 <= values.min() <= values.max() <= 1:
-            raise InputError(f"{name} has values outside 16 bits, or floats outside [0, 1]. Save it as a PNG.")
-        return Image.fromarray(np.rint(255 * values).astype(np.uint8))
+    turn = _turn(image)
+    image = _from_deep_gray(image, name) if image.mode.startswith(("I", "F")) else _flattened(image)
+    return image if turn is None else image.transpose(turn)
+
+
+def _turn(image: Image.Image) -> Image.Transpose | None:
+    """`ImageOps.exif_transpose` also rewrites the other tags, and fails on damaged ones that viewers ignore."""
+    with suppress(SyntaxError):
+        return TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return None
+
+
+def _from_deep_gray(image: Image.Image, name: object) -> Image.Image:
+    """Pillow would clip these values to 255 instead of scaling them."""
+    values, white = np.asarray(image), 1 if image.mode == "F" else 65535
+    if not 0 <= values.min() <= values.max() <= white:
+        raise InputError(f"{name} has values outside 16 bits, or floats outside [0, 1]. Save it as a PNG.")
+    # Of the formats that give this mode, only PPM states which value is white.
+    if image.mode == "I" and image.format != "PPM" and 0 < values.max() <= 255:
+        raise InputError(f"{name} has 32-bit values up to {values.max()}: dark, or meant as 8 bits? Save it as a PNG.")
+    values = np.where(values == image.info.get("transparency", 0), 0, values)
+    return Image.fromarray(np.rint(values / np.float32(white) * 255).astype(np.uint8))
+
+
+def _flattened(image: Image.Image) -> Image.Image:
     mode, profile = "L" if image.mode in ("1", "L", "LA") else "RGB", image.info.get("icc_profile")
     if profile and mode == "RGB":
         image = _in_srgb(image, profile)

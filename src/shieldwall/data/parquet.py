@@ -46,7 +46,7 @@ def read_parquet(root: Path, files: list[Path], split: str, form: Form) -> Datas
         names = list(dict.fromkeys([*sorted(set(first.labels)), *sorted(set(shards.labels))]))
     elif (shards.labels < 0).any():
         raise InputError(f"{root} has samples without a label, marked -1. Remove those rows.")
-    return replace(Dataset.settled(shards.pictures.samples(shape), shards.labels, names, form), undivided=undivided)
+    return replace(shards.pictures.dataset(shape, shards.labels, names, form), undivided=undivided)
 
 
 def has_pictures(path: Path) -> bool:

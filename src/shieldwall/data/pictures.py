@@ -1,22 +1,26 @@
 """Many encoded pictures as the samples of a dataset."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from PIL import Image
 from torch import Tensor
 
+from shieldwall.data.dataset import Dataset
 from shieldwall.data.images import ImageFile, as_batch, decode, stretched
 from shieldwall.data.shaping import Form
 from shieldwall.data.stream import Stream, Unreadable
 from shieldwall.errors import InputError
+from shieldwall.tensors import ArrayLike
 
 # Smaller pictures spend their time in Python, where threads only get in each other's way.
 THREADED_PIXELS = 128 * 128
 MAX_THREADS = 8
+# The pictures that tell whether a dataset was stretched.
+MEASURED = 16
 
 Named = tuple[ImageFile, object]
 
@@ -31,7 +35,12 @@ class Pictures:
     def shape(self, form: Form, surveyed: Iterable[int]) -> tuple[int, ...]:
         return form.picture_shape(self._readable(surveyed))
 
-    def samples(self, shape: tuple[int, ...]) -> Stream:
+    def dataset(self, shape: tuple[int, ...], labels: ArrayLike, classes: Sequence[str] | None, form: Form) -> Dataset:
+        sizes = ((image.height, image.width) for image in self._readable(range(min(self.count, MEASURED))))
+        dataset = Dataset.labeled(self._samples(shape), labels, classes)
+        return replace(dataset, stretched=any(size != shape[1:] for size in sizes)).settled(form)
+
+    def _samples(self, shape: tuple[int, ...]) -> Stream:
         large = any(image.width * image.height > THREADED_PIXELS for image in self._readable([0]))
 
         def fitted(named: Named) -> Image.Image | str:

@@ -123,8 +123,10 @@ class _Run:
     def __init__(
         self, data: Dataset, spare: Dataset, output: Path | None, device: torch.device | None, shown: bool, pool: Pool
     ) -> None:
-        self.data, self.spare, self.output, self.device, self.shown = data, spare, output, device, shown
-        self.x, self.pool = as_inputs(data.samples[:]), pool
+        # In memory, so that the journal is keyed by the pixels. A stream's fingerprint may miss an edited file.
+        self.data = replace(data, samples=data.samples[:])
+        self.spare, self.output, self.device, self.shown = spare, output, device, shown
+        self.x, self.pool = as_inputs(self.data.samples[:]), pool
 
     def report(
         self, model: Model, settings: EvaluationSettings, others: Mapping[str, Model], rerun: str | None

@@ -9,25 +9,29 @@ from shieldwall.data.sources import LABELED, labeled_samples
 from shieldwall.defense import Defense
 from shieldwall.errors import InputError
 from shieldwall.evaluation.target import Model
+from shieldwall.progress import Progress
 from shieldwall.tensors import ArrayLike, as_tensor
 
 
 def evaluation_samples(
     model: Model, data: Source, labels: ArrayLike | None, rivals: Iterable[Model] = (), progress: bool = True
 ) -> Dataset:
-    """A path's test split, or arrays as they are. Data with no splits gives what a build on it did not see."""
+    """A path's test split, or arrays, less what a build on data without splits has seen."""
     if isinstance(data, LABELED):
         dataset = labeled_samples(data, labels, None, "test", progress=progress, **reading_options(model))
-        dataset = _unseen(dataset, [model, *rivals])
     elif labels is None:
         raise InputError("Inputs need labels: sw.evaluate(model, x, y, eps=...).")
     else:
         x = model.shaped(data) if isinstance(model, Defense) else as_tensor(data, "inputs")
         dataset = Dataset.as_given(x, labels)
+    unseen = _unseen(dataset, [each for each in (model, *rivals) if isinstance(each, Defense)])
+    if len(unseen) < len(dataset):
+        note = f"Using {len(unseen):,} of the {len(dataset):,} samples. The others were there for the build."
+        Progress("", 0, progress).note(note)
     if not isinstance(model, Defense):
-        return dataset
-    model.shaped(dataset.samples[:2])
-    return dataset.numbered_as(model.classes)
+        return unseen
+    model.shaped(unseen.samples[:2])
+    return unseen.numbered_as(model.classes)
 
 
 def reading_options(model: Model) -> dict[str, Any]:
@@ -40,11 +44,9 @@ def seen_by(defense: Defense) -> dict[str, str]:
     return defense.settings.get("findings", {}).get("seen", {})
 
 
-def _unseen(dataset: Dataset, models: list[Model]) -> Dataset:
-    if not dataset.undivided:
-        return dataset
-    defenses = [model for model in models if isinstance(model, Defense)]
-    held_out = [each.settings["held_out"] for each in defenses if each.settings.get("data") == dataset.fingerprint]
+def _unseen(dataset: Dataset, defenses: list[Defense]) -> Dataset:
+    builds = [each.settings for each in defenses if dataset.undivided]
+    held_out = [built["held_out"] for built in builds if built.get("data") == dataset.fingerprint]
     dataset = dataset.held_out()[1] if held_out else dataset
     if (seen := recognized(dataset, *(part for each in defenses for part in seen_by(each).values()))).any():
         dataset = dataset[~seen]
