@@ -19,6 +19,7 @@ from shieldwall import parallel
 from shieldwall.building.workshop import Workshop
 from shieldwall.cli.options import import_plugins
 from shieldwall.models import ARCHITECTURES
+from shieldwall.parallel.connection import connected, quiet_ray
 from shieldwall.transforms.definition import TRANSFORMS
 
 PLUGIN = '''
@@ -68,7 +69,7 @@ def one_thread_and_a_token():
 
 @pytest.fixture(scope="class")
 def nodes():
-    with parallel._quiet_ray(loopback=True) as ray:
+    with quiet_ray(loopback=True) as ray:
         from ray.cluster_utils import Cluster
 
         head = {"num_cpus": 1, "include_dashboard": False}
@@ -76,7 +77,7 @@ def nodes():
         try:
             cluster.add_node(num_cpus=1)
             # One connection for all the tests spares the workers importing torch again.
-            with parallel._connected(cluster.address):
+            with connected(cluster.address):
                 assert len(ray.nodes()) == 2
                 yield cluster
         finally:
@@ -162,12 +163,16 @@ class TestTwoNodes:
         )
         assert_same_report(run(cluster=nodes.address), run())
 
-    def test_a_hardened_build_is_the_same(self, nodes, digit_splits, tmp_path, monkeypatch):
-        sent, send = [], parallel._Cluster.map
-        monkeypatch.setattr(parallel._Cluster, "map", lambda *call: sent.extend(call[2]) or send(*call))
-        settings = {"eps": 0.05, "epochs": 2, "arch": "mlp", "transforms": ["identity", "shift_left"], "limit": 300}
-        for name, cluster in (("alone", None), ("spread", nodes.address)):
-            sw.build(digit_splits[0], output=tmp_path / name, cluster=cluster, progress=False, **settings)
+    def test_a_hardened_build_is_the_same(self, nodes, shieldwall, digits_npz, tmp_path, monkeypatch):
+        from shieldwall.parallel.cluster import Cluster
+
+        sent, send = [], Cluster.map
+        monkeypatch.setattr(Cluster, "map", lambda *call: sent.extend(call[2]) or send(*call))
+        command = ["build", digits_npz, "--eps", 0.05, "--epochs", 2, "--arch", "mlp", "--limit", 300, "--json"]
+        command += ["--transform", "identity", "--transform", "shift_left", "-o"]
+        assert shieldwall(*command, tmp_path / "alone")[0] == 0
+        code, out, _ = shieldwall(*command, tmp_path / "spread", "--cluster", nodes.address)
+        assert (code, json.loads(out)["members"]) == (0, 2)
         assert len(sent) == 2
         assert weights(tmp_path / "spread") == weights(tmp_path / "alone")
 
@@ -196,17 +201,14 @@ class TestTwoNodes:
         assert type(built.members[0].model) is sys.modules["traveling_plugin"].Net
 
 
-def test_a_local_cluster_builds_the_same_and_leaves_nothing_running(shieldwall, digits_npz, tmp_path, monkeypatch):
-    def keep_and_look(workshop, name, member, keep=Workshop.keep):
-        assert_only_loopback_is_used()
-        return keep(workshop, name, member)
+def test_a_local_cluster_stays_on_loopback_and_leaves_nothing_running():
+    # It differs from the two nodes only in how it starts, and a job would spend seconds on a worker's imports.
+    with parallel.open_pool("local", CPU) as pool:
+        import ray
 
-    command = ["build", digits_npz, "--transform", "shift_left", "--epochs", 1, "--json", "-o"]
-    assert shieldwall(*command, tmp_path / "alone")[0] == 0
-    monkeypatch.setattr(Workshop, "keep", keep_and_look)
-    code, out, _ = shieldwall(*command, tmp_path / "spread", "--cluster", "local")
-    assert (code, json.loads(out)["members"]) == (0, 1)
-    assert weights(tmp_path / "spread") == weights(tmp_path / "alone")
+        assert ray.cluster_resources()["CPU"] >= 2
+        assert pool.store("there and back")() == "there and back"
+        assert_only_loopback_is_used()
     assert not [each for each in children() if each.name() in ("raylet", "gcs_server")]
 
 
