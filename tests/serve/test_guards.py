@@ -113,8 +113,9 @@ def test_headers_are_bounded(serve):
     assert (status, "64 KiB" in cause) == (400, True)
 
 
-def test_an_offer_of_http2_is_declined_without_losing_the_body(serve, message, tiny, x):
+def test_an_offer_of_http2_is_declined_without_losing_the_body(serve, message, tiny, x, caplog):
     client, offer = serve(), {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AAEAAEAA"}
     for _ in range(2):
         response = client.post("infer", json=message(x), headers=offer)
         assert response.json()["outputs"][0]["data"] == tiny.predict(x).tolist()
+    assert "upgrade" not in caplog.text

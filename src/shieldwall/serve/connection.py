@@ -13,6 +13,11 @@ MAX_HEADER_BYTES = 2**16
 OFFERS_UPGRADE = re.compile(rb"\r\nupgrade:", re.IGNORECASE)
 
 
+class _SlowConnection(H11Protocol):
+    def _unsupported_upgrade_warning(self) -> None:
+        """Declining is normal. uvicorn would tell the operator to install WebSockets, on every request."""
+
+
 class Connection(HttpToolsProtocol):
     _header_bytes = 0
     """Received since the parser last gave the app anything."""
@@ -35,7 +40,7 @@ class Connection(HttpToolsProtocol):
         super().on_message_complete()
 
     def _hand_to_slow_parser(self, data: bytes) -> None:
-        successor = H11Protocol(self.config, self.server_state, self.app_state)
+        successor = _SlowConnection(self.config, self.server_state, self.app_state)
         self.connections.discard(self)
         self.transport.set_protocol(successor)
         successor.connection_made(self.transport)
