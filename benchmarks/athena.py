@@ -123,6 +123,7 @@ def time_predict(folder, digits, device):
         [f"batch of 1,024, {name}", slow, seconds(partial(defense.predict, batch, name), 2)]
         for name in PAPER_STRATEGIES
     ]
+    print(f"batch of 1,024: the reference takes {slow:.1f} s, and MV {rows[1][2]:.3f} s", file=sys.stderr)
     one_by_one = [
         seconds(lambda predict=predict: [predict(x) for x in singles], 2) / len(singles)
         for predict in (partial(reference_predict, defense), defense.predict)

@@ -17,8 +17,7 @@ from pathlib import Path
 import torch
 
 import shieldwall as sw
-from shieldwall.building import BuildSettings, hardening, photos
-from shieldwall.building.adversary import Recipe
+from shieldwall.building import BuildSettings, hardening, photos, run
 from shieldwall.building.members import Trainer
 from shieldwall.cli.printing import print_table
 
@@ -28,13 +27,12 @@ PRESETS = ("hardened", "pgd-at")
 def reach(data, preset, minutes):
     """What a build on this CPU would choose, and the epochs that the time left for its member would hold."""
     trainer = Trainer(data, BuildSettings(preset=preset, time_budget=minutes), torch.device("cpu"))
-    seconds = 60 * minutes * (1 - hardening.CHOICE_SHARE - hardening.UNDEFENDED_SHARE)
+    seconds = 60 * minutes * (1 - hardening.CHOICE_SHARE - run.UNDEFENDED_SHARE)
     start = time.perf_counter()
     plan = photos.plan(trainer, seconds)
-    seconds -= time.perf_counter() - start
-    an_epoch = trainer.time_an_epoch(Recipe(**plan["recipes"][0]), plan["arch"])
-    print(f"{preset}: {plan['arch']} takes {an_epoch:.1f} s an epoch, and has {seconds:.0f} s", flush=True)
-    return {"arch": plan["arch"], "epochs": round(min(seconds / an_epoch, plan["epochs"]), 2)}
+    epochs = plan["expected epochs"] * (1 - (time.perf_counter() - start) / seconds)
+    print(f"{preset}: {plan['arch']} for {epochs:.1f} epochs", flush=True)
+    return {"arch": plan["arch"], "epochs": round(epochs, 2)}
 
 
 def measure(arguments, data, preset):

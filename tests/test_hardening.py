@@ -39,7 +39,7 @@ def test_the_default_holds_where_the_plain_ensemble_falls(digit_splits, test_dig
 @pytest.mark.parametrize(
     "settings",
     [
-        {"eps": "12/255", "arch": None, "epochs": 12, "augment": "auto"},
+        {"eps": "12/255", "arch": "sturdy(width=8)", "epochs": 12, "augment": "auto"},
         {"eps": 0.3, "norm": "l2"},
         {"eps": 0.05, "preset": "pgd-at", "epochs": 12},
     ],
@@ -60,9 +60,9 @@ def test_a_recipe_that_only_guesses_the_commonest_class_is_not_chosen():
 def test_color_images_get_the_largest_network_that_the_time_allows(monkeypatch):
     monkeypatch.setattr(Trainer, "time_an_epoch", lambda self, recipe, arch, seconds: photos.SIZES.index(arch) + 1)
     trainer = Trainer(sw.data.Dataset.of(*faint_blobs(30, 0)), BuildSettings(), torch.device("cpu"))
-    plans = [photos.plan(trainer, share * photos.ENOUGH_EPOCHS["hardened"]) for share in (0.1, 3.5, 1000)]
+    plans = [photos.plan(trainer, share * photos.ENOUGH_EPOCHS) for share in (0.1, 3.5, 1000)]
     assert [plan["arch"] for plan in plans] == [photos.SIZES[index] for index in (0, 2, -1)]
-    assert len(plans[0]["recipes"]) == 1
+    assert [[each["scatter"] for each in plan["recipes"]] for plan in plans] == [[1], [1], [2]]
 
 
 def test_a_member_that_only_withstands_one_step_is_retrained(capsys, monkeypatch):
@@ -202,7 +202,7 @@ class TestSelection:
         defense.save(tmp_path / "large")
         train = digit_splits[1]
         np.savez(data := tmp_path / "train.npz", x_train=train.samples, y_train=train.labels)
-        options = ["--eps", 0.05, "--max-members", 3, "--limit", 40, "--json", "-o", tmp_path / "small"]
+        options = ["--eps", 0.05, "--max-members", 3, "--limit", 24, "--json", "-o", tmp_path / "small"]
         summary = json.loads(shieldwall("select", tmp_path / "large", data, *options)[1])
         smaller = sw.load(tmp_path / "small")
         assert [member.name for member in smaller.members] == summary["members"]

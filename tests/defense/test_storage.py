@@ -27,7 +27,9 @@ def untrained(transform, arch):
 
 def test_every_transformation_and_architecture_survives(tmp_path, photos):
     members = [untrained(name, "compact(width=2)") for name in TRANSFORM_NAMES]
-    members += [untrained("swirl(radius=9)+png_1", name) for name in ARCHITECTURE_NAMES]
+    members += [
+        untrained("swirl(radius=9)+png_1", name + "(width=1)" * (name == "wide_resnet")) for name in ARCHITECTURE_NAMES
+    ]
     defense, x = sw.Defense(members, (3, 12, 15), ["cat", "<dog>"], "avel"), photos[..., :12, :15]
     defense.save(tmp_path)
     loaded = sw.load(tmp_path, "cpu")

@@ -34,7 +34,7 @@ def accelerate(model: nn.Module, example: Tensor) -> nn.Module:
             return copy.deepcopy(plain)
         for kernels in (True, False) if _kernels_suit(model, example) else (False,):
             twin = rewrite(plain, kernels).eval().requires_grad_(False)
-            if probe.ndim == 4:
+            if probe.ndim == 4 and probe.is_cpu:  # in float32, a GPU gains nothing by it
                 _to_channels_last(twin)
             if (problem := _disagreement(plain, twin, probe)) is None:
                 return twin

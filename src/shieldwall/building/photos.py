@@ -4,18 +4,23 @@ No threshold helps there, and no network comes close to fitting the attacked dat
 auditioned: one member gets all of the time, with the cheapest attack that does not collapse.
 """
 
+from functools import cache
+from itertools import takewhile
 from typing import Any
 
 from shieldwall.building import recipes
+from shieldwall.building.adversary import Recipe
 from shieldwall.building.members import Trainer
-from shieldwall.transforms import get
+from shieldwall.building.settings import kinds
 
 MAX_LINF = 16 / 255
-SIZES = tuple(f"swift(width={width})" for width in (16, 32, 48, 64, 96, 128))
-# The largest network is chosen that gets this many epochs.
-ENOUGH_EPOCHS = {"hardened": 14, "pgd": 5}
-# Longer runs overfit: accuracy under attack falls on all but the training images.
-MAX_EPOCHS = 40
+SIZES = tuple(f"sturdy(width={width})" for width in (16, 24, 32, 48, 64, 96, 128))
+# Without a time budget.
+SIZE_ON_CPU, SIZE_ON_GPU = SIZES[2], SIZES[-1]
+# The largest network is chosen that gets this many epochs. Far longer runs overfit under attack.
+ENOUGH_EPOCHS, MAX_EPOCHS = 9, 40
+# The bold single step has been seen to hold up to this budget, and for this many epochs.
+BOLD_LINF, BOLD_EPOCHS = 8.01 / 255, 25
 PROBE_SHARE = 0.004
 
 
@@ -26,19 +31,27 @@ def suits(trainer: Trainer) -> bool:
 def plan(trainer: Trainer, seconds: float) -> dict[str, Any]:
     """The recipes, the network, and each member's share of `seconds`."""
     settings = trainer.settings
-    make = recipes.baseline if settings.kind.training == "pgd" else recipes.single_step
-    chosen = [make(repr(each), shift=True) for each in settings.pool().values() or [get("identity")]]
-    arch, share = settings.arch or trainer.arch, seconds / len(chosen)
-    if settings.time_budget and not (settings.arch or settings.init):
-        arch = SIZES[0]
-        for size in SIZES[1:]:
-            epochs = share / trainer.time_an_epoch(chosen[0], size, PROBE_SHARE * seconds)
-            if epochs < ENOUGH_EPOCHS[settings.kind.training]:
-                break
-            arch = size
+    transforms = [repr(each) for each in settings.pool().values()] or ["identity"]
+    share, epochs = seconds / len(transforms), settings.epochs or MAX_EPOCHS
+
+    def recipe(transform: str, bold: bool = False) -> Recipe:
+        if settings.kind.training == "pgd":
+            return recipes.baseline(transform, shift=True)
+        return recipes.single_step(transform, bold)
+
+    @cache
+    def reach(arch: str) -> float:
+        return share / trainer.time_an_epoch(recipe(transforms[0]), arch, PROBE_SHARE * seconds)
+
+    arch = settings.arch or (SIZE_ON_CPU if trainer.device.type == "cpu" else SIZE_ON_GPU)
+    if settings.time_budget and not settings.arch:
+        *_, arch = SIZES[0], *takewhile(lambda size: reach(size) >= ENOUGH_EPOCHS, SIZES[1:])
+    expected = min(epochs, reach(kinds(arch)[0])) if settings.time_budget else epochs
+    bold = settings.norm == "linf" and (settings.eps or 0) <= BOLD_LINF and expected <= BOLD_EPOCHS
     return {
-        "recipes": [recipe.model_dump(mode="json") for recipe in chosen],
+        "recipes": [recipe(each, bold).model_dump(mode="json") for each in transforms],
         "arch": arch,
-        "epochs": MAX_EPOCHS,
+        "epochs": epochs,
+        "expected epochs": round(expected, 2),
         "seconds": share if settings.time_budget else None,
     }

@@ -38,9 +38,13 @@ def standard(transform: str, shift: bool) -> Recipe:
     return Recipe(transform=transform, strides=STEPS, shift=shift)
 
 
-def single_step(transform: str, shift: bool) -> Recipe:
-    """One step from strong noise, which keeps the network from learning to cheat it (de Jorge et al. 2022)."""
-    return Recipe(transform=transform, strides=(1.0,), scatter=2, ramp=0.3, shift=shift)
+def single_step(transform: str, bold: bool) -> Recipe:
+    """One step from noise, which keeps the network from learning to cheat it (de Jorge et al. 2022).
+
+    A `bold` one takes a longer step from less noise than theirs. That teaches more, and is easier to cheat.
+    """
+    stride, scatter = (1.5, 1) if bold else (1.0, 2)
+    return Recipe(transform=transform, strides=(stride,), scatter=scatter, ramp=0.3, shift=True)
 
 
 def baseline(transform: str, shift: bool) -> Recipe:

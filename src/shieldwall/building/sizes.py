@@ -6,7 +6,7 @@ import torch
 
 # A CPU is hundreds of times slower than a GPU at this, so it gets a sixteenth of the arithmetic and few epochs.
 COLOR_ON_CPU, COLOR_ON_GPU = "swift(width=32)", "swift(width=128)"
-GPU_EPOCHS, GPU_BATCH, GPU_STEPS = 16, 512, 64
+GPU_EPOCHS, GPU_BATCH, GPU_STEPS = 10, 512, 64
 
 
 def is_color(input_shape: tuple[int, ...]) -> bool:

@@ -12,49 +12,65 @@ from shieldwall.models.layers import Normalize, Shape, image_shape
 Width = Annotated[int, Field(ge=2, le=512)]
 
 STAGES = 3
-LARGEST_SIDE, SMALLEST_SIDE = 32, 4
+# Larger images are halved before the first stage, and smaller ones are halved no further.
+LARGEST_SIDE, SMALLEST_SIDE = 48, 6
 
 
-@register(static=True, optimizer="muon", learning_rate=1e-2, label_smoothing=0.2)
-def swift(
-    input_shape: Shape,
-    classes: int,
-    width: Width = 32,
-    stem: str = "pool",
-    down: str = "pool",
-    head: str = "max",
-    act: str = "relu",
-    skip: int = 0,
-) -> nn.Module:
+@register(static=True, optimizer="muon", learning_rate=1e-2, weight_decay=0.3, label_smoothing=0.2)
+def swift(input_shape: Shape, classes: int, width: Width = 32) -> nn.Module:
     """Three residual stages that learn photos in few epochs. The default for color images."""
-    channels, *sides = image_shape("swift", input_shape)
-    layers: list[nn.Module] = [Normalize()]
-    activation = nn.ReLU if act == "relu" else nn.SiLU
-
-    def unit(inputs: int, outputs: int, stride: int = 1, pool: bool = False, size: int = 3) -> list[nn.Module]:
-        convolution = nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False)
-        return [convolution, *([nn.MaxPool2d(2)] if pool else []), nn.BatchNorm2d(outputs), activation()]
-
-    while max(sides) > 1.5 * LARGEST_SIDE:
-        layers += unit(channels, width // 2, 2)
-        channels, sides = width // 2, [math.ceil(side / 2) for side in sides]
+    stack = _Stack(image_shape("swift", input_shape), width, nn.ReLU)
     for stage in range(STAGES):
-        features, how = width << stage, down if stage else stem
-        if min(sides) < 2 * SMALLEST_SIDE - 2:
-            layers += unit(channels, features)
-        elif how == "pool":
-            layers += unit(channels, features, pool=True)
-            sides = [side // 2 for side in sides]
+        stack.pooled(width << stage)
+        stack.residual()
+    return nn.Sequential(*stack.layers, nn.MaxPool2d(stack.sides), nn.Flatten(), _Head(stack.channels, classes))
+
+
+@register(static=True, optimizer="muon", learning_rate=5e-3)
+def sturdy(input_shape: Shape, classes: int, width: Width = 32) -> nn.Module:
+    """Strided residual stages with a smooth activation. The default for hardening color images."""
+    stack = _Stack(image_shape("sturdy", input_shape), width, nn.SiLU)
+    stack.strided(width, size=5)
+    for stage in range(1, STAGES):
+        stack.strided(width << stage)
+        stack.residual()
+    return nn.Sequential(*stack.layers, nn.Flatten(), _Head(stack.channels * math.prod(stack.sides), classes))
+
+
+class _Stack:
+    """Layers, and the shape of what they give."""
+
+    def __init__(self, shape: Shape, width: int, activation: type[nn.Module]) -> None:
+        self.channels, self.sides, self._activation = shape[0], (shape[1], shape[2]), activation
+        self.layers: list[nn.Module] = [Normalize()]
+        while max(self.sides) > LARGEST_SIDE:
+            self._halve(width // 2, 3)
+
+    def strided(self, features: int, size: int = 3) -> None:
+        if min(self.sides) < SMALLEST_SIDE:
+            self.layers += self._unit(features)
         else:
-            layers += unit(channels, features, 2, size=3 if stage else 5)
-            sides = [math.ceil(side / 2) for side in sides]
-        if stage >= skip:
-            layers.append(_Residual(*unit(features, features), *unit(features, features)))
-        channels = features
-    if head != "flat":
-        layers.append(nn.MaxPool2d(tuple(sides)) if head == "max" else nn.AvgPool2d(tuple(sides)))
-        sides = [1]
-    return nn.Sequential(*layers, nn.Flatten(), _Head(channels * math.prod(sides), classes))
+            self._halve(features, size)
+
+    def pooled(self, features: int) -> None:
+        convolution, *rest = self._unit(features)
+        if min(self.sides) >= SMALLEST_SIDE:
+            # Before the batch norm, which then has a quarter of the work.
+            rest.insert(0, nn.MaxPool2d(2))
+            self.sides = self.sides[0] // 2, self.sides[1] // 2
+        self.layers += [convolution, *rest]
+
+    def residual(self) -> None:
+        self.layers.append(_Residual(*self._unit(self.channels), *self._unit(self.channels)))
+
+    def _halve(self, features: int, size: int) -> None:
+        self.layers += self._unit(features, size, stride=2)
+        self.sides = math.ceil(self.sides[0] / 2), math.ceil(self.sides[1] / 2)
+
+    def _unit(self, features: int, size: int = 3, stride: int = 1) -> list[nn.Module]:
+        convolution = nn.Conv2d(self.channels, features, size, stride, size // 2, bias=False)
+        self.channels = features
+        return [convolution, nn.BatchNorm2d(features), self._activation()]
 
 
 class _Residual(nn.Module):
