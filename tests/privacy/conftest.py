@@ -10,7 +10,7 @@ from shieldwall.privacy.hardened import training
 def short_training():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(training, "ROUNDS", 60)
-        patch.setattr(training, "CALIBRATION_FOLDS", 5)
+        patch.setattr(training, "MAX_FOLDS", 4)
         yield
 
 
@@ -25,7 +25,7 @@ def people():
 @pytest.fixture(scope="session")
 def guard(people):
     fitted = sw.privacy.fit(*people[:2], "region", budgets=[1, 4], progress=False)
-    return sw.privacy.Guard(fitted.description, fitted.editor, secret=bytes(32))
+    return sw.privacy.Guard(fitted.description, fitted.editor, secret=bytes(range(32)))
 
 
 @pytest.fixture(scope="session")

@@ -56,6 +56,9 @@ def test_fit_and_audit_from_files(shieldwall, people, tmp_path):
     code, out, err = shieldwall("privacy", "fit", *data, "--defender", "logistic+neural", "-o", tmp_path / "guard")
     assert (code, "modify-exist" in out, "not listed among the users" in err) == (0, True, True)
     assert "A guard for region" in shieldwall("info", tmp_path / "guard")[1]
+    secrets = list((tmp_path / "guard").glob("secret-*"))
+    assert shieldwall("privacy", "fit", *data[:4], "--budgets", "1", "-o", tmp_path / "guard", "--overwrite")[0] == 0
+    assert list((tmp_path / "guard").glob("secret-*")) == secrets
     narrow = "--budget", "2", "--mechanism", "ldp", "--policy", "Add_New", "--json"
     code, out, _ = shieldwall("privacy", "audit", *data, *narrow, "-o", tmp_path / "audit")
     assert (code, json.loads(out)["metric"]) == (0, "accuracy")

@@ -2,11 +2,15 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from scipy.sparse import coo_matrix, csr_array, vstack
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import cross_val_score
 
 import shieldwall as sw
 from shieldwall.privacy import editor
+from shieldwall.privacy.draws import id_keys
 from shieldwall.privacy.request import POLICIES
 
 mechanisms = pytest.mark.parametrize("mechanism", ["hardened", "attriguard"])
@@ -142,6 +146,46 @@ def test_a_release_says_what_to_expect(guard, strangers, options, said):
     assert said in " ".join(guard.release(strangers[:50], **options).notes)
 
 
+def test_a_fitted_users_edits_owe_nothing_to_their_own_value(people):
+    users = people[1][:200]
+    changed = users.assign(region=["north" if users["region"][0] != "north" else "south", *users["region"][1:]])
+    guards = [quickly_fit(people[0], each, "region") for each in (users, changed)]
+    fold = id_keys(pa.array(users["user"][:1]))[0] % 4
+    for index, pair in enumerate(zip(*(guard.editor.hardened.folds for guard in guards), strict=True)):
+        assert np.array_equal(*(each.classifier.counts for each in pair)) == (index == fold)
+
+
+@pytest.mark.parametrize("policy", ["modify-add", "add-new"])
+def test_protecting_the_fitted_users_creates_no_leak(policy):
+    rng = np.random.default_rng(0)
+    likes, coins = csr_array(1.0 * (rng.random((1000, 2000)) < 0.01)), rng.integers(2, size=1000)
+    fitted = quickly_fit(likes, coins)
+    protected = sw.privacy.Guard(fitted.description, fitted.editor, bytes(32)).protect(likes, 10, policy=policy)
+    assert 8 < (protected != likes).nnz / 1000 < 10.3
+    assert cross_val_score(LogisticRegression(), protected, coins, scoring="roc_auc").mean() == pytest.approx(
+        0.5, abs=0.06
+    )
+
+
+def test_no_figure_is_promised_for_ratings_unlike_the_measured_ones(guard, strangers):
+    foreign = strangers.assign(item=strangers["item"].where(strangers.index % 3 == 0, "new " + strangers["item"]))
+    for ratings, cause in ((foreign, "too few of their items"), (strangers.groupby("user").head(1), "edits each")):
+        summary = guard.release(ratings, policy="modify-exist").summary()
+        assert (summary["expected"], cause in summary["notes"][-1]) == (None, True)
+
+
+def test_a_rare_value_that_is_exposed_is_named(stars):
+    ratings, labels = stars(1200, 3, telling=[2])
+    kept = (labels == 0) | ((labels == 1) & (np.arange(1200) < 500)) | (np.arange(1200) < 120)
+    guard = sw.privacy.fit(ratings[kept], np.array(["a", "b", "rare"])[labels[kept]], budgets=[4], progress=False)
+    assert "most exposed value, rare," in " ".join(guard.release(ratings[kept]).notes)
+
+
+def test_columns_left_out_of_the_fit_stay_out(people):
+    ratings = people[0][:2000].assign(timestamp=10**9)
+    assert list(quickly_fit(ratings, people[1], rating="none", time="none").protect(ratings)) == ["user", "item"]
+
+
 def test_undisclosed_users_and_rare_values_are_left_out(stars):
     ratings, labels = stars(80)
     named = np.array(["F", "M"], object)[labels]
@@ -168,6 +212,7 @@ def test_several_attributes_are_hidden_as_one(people):
         ({"target": "uniform"}, "attriguard mechanism only"),
         ({"mechanism": "attriguard", "target": {"nort": 1}}, "Did you mean north"),
         ({"mechanism": "attriguard", "target": [1, 2]}, "each of the 4 values"),
+        ({"mechanism": "attriguard", "target": {"north": "inf"}}, "finite weight"),
         ({"buget": 1}, "no such setting"),
     ],
 )

@@ -42,7 +42,7 @@ def test_a_guard_of_format_1_still_makes_the_release_it_made(mechanism, tmp_path
 
 def test_only_the_owner_can_read_the_secret_and_it_is_nowhere_else(guard, folder):
     (path,) = folder.glob("secret-*")
-    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+    assert {stat.S_IMODE(each.stat().st_mode) for each in (path, *folder.glob("tables-*"))} == {0o600}
     others = b"".join(each.read_bytes() for each in folder.iterdir() if each != path) + repr(guard).encode()
     assert path.read_bytes() not in others
     assert path.read_bytes().hex().encode() not in others

@@ -16,7 +16,7 @@ def matrix(users):
 
 
 def labels(result):
-    _, attribute, _ = result
+    attribute, _ = result
     return [attribute.values[label] if label >= 0 else None for label in attribute.labels]
 
 
@@ -62,7 +62,7 @@ def test_objects_with_ids(source):
 def test_one_label_a_row(kind):
     result = read_attribute(kind(["F", "", "NA", None, np.nan, " f", "M", "F"]), matrix(8))
     assert labels(result) == ["F", None, None, None, None, "F", "M", "F"]
-    assert "4 users left it undisclosed." in result[2]
+    assert "4 users left it undisclosed." in result[1]
 
 
 def test_the_attriguard_authors_labels(file):
@@ -72,8 +72,7 @@ def test_the_attriguard_authors_labels(file):
 
 
 def test_unmatched_users_are_counted():
-    ratings, _, understood = read_attribute({1: "a", 2: "b", 7: "c", 8: "c", 9: "c"}, RATERS)
-    assert ratings is RATERS
+    _, understood = read_attribute({1: "a", 2: "b", 7: "c", 8: "c", 9: "c"}, RATERS)
     assert [sentence.split()[:2] for sentence in understood[:2]] == [["2", "raters"], ["3", "listed"]]
 
 
@@ -81,11 +80,11 @@ def test_bins():
     ages = np.arange(7, 74)
     with pytest.raises(InputError, match=r"from 7 to 73.*--bins"):
         read_attribute(ages, matrix(67))
-    attribute = read_attribute(ages, matrix(67), bins="18,35,50")[1]
+    attribute = read_attribute(ages, matrix(67), bins="18,35,50")[0]
     assert attribute.values == ("under 18", "18 to 34", "35 to 49", "50 and over")
     assert (attribute.labels == np.digitize(ages, [18, 35, 50])).all()
-    assert sorted(np.bincount(read_attribute(ages / 2, matrix(67), bins=3)[1].labels)) == [22, 22, 23]
-    assert len(read_attribute(ages, matrix(67), bins="none")[1].values) == 67
+    assert sorted(np.bincount(read_attribute(ages / 2, matrix(67), bins=3)[0].labels)) == [22, 22, 23]
+    assert len(read_attribute(ages, matrix(67), bins="none")[0].values) == 67
     with pytest.raises(InputError, match="--bins"):
         read_attribute(np.arange(67), matrix(67), "age")
 
@@ -94,7 +93,7 @@ def test_bins():
 def test_several_attributes_as_one(file, names):
     result = read_attribute(file("user,gender,age\n1,F,30\n2,M,19\n3,F,\n4,F,34.0\n"), RATERS, names, bins=[25, 35])
     assert labels(result) == ["F, 25 to 34", "M, under 25", None, "F, 25 to 34"]
-    assert result[1].name == "gender, age"
+    assert result[0].name == "gender, age"
 
 
 def test_an_attribute_that_passed_for_an_item_is_refused(file):

@@ -125,10 +125,12 @@ def fit(
     overwrite: Overwrite = False,
     json: Json = False,
 ) -> None:
-    """Fit a guard on the users who disclosed the attribute, and measure it on a grid of budgets."""
+    """Fit a guard on the users who disclosed the attribute, and measure it. Overwriting a guard keeps its secret."""
     import_plugins(plugins)
     require_free_folder(output, overwrite)
+    earlier = sw.privacy.load(output) if any(output.glob("secret-*")) else None
     guard = sw.privacy.fit(ratings, users, **_given(learning, columns))
+    guard = guard.succeeding(earlier) if earlier else guard
     guard.save(output, overwrite)
     if json:
         return print_json(guard.description.model_dump(mode="json") | {"guard": str(output)})
@@ -224,12 +226,10 @@ def protect(
 
 
 def _lines(path: Path) -> list[str]:
-    from charset_normalizer import from_path
+    from shieldwall.privacy.tables.delimited import TextFile
 
-    text = from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if text is None:
-        raise InputError(f"{path} is not text. List one item a line.")
-    return [line.strip() for line in str(text).splitlines() if line.strip()]
+    with TextFile.at(path).open() as lines:
+        return [line.strip() for line in lines if line.strip()]
 
 
 def _weights(target: str | None) -> str | dict[str, str] | None:

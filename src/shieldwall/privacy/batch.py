@@ -1,6 +1,7 @@
 """What a mechanism is given, and what it gives back."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -13,8 +14,10 @@ from shieldwall.privacy.ratings import Array
 class Batch:
     levels: csr_array
     """Users x items, with sorted indices. The guard's items come first, then those it does not know."""
+    names: Array
+    """One for each user, the same under any guard."""
     keys: Array
-    """One for each user, derived from the secret."""
+    """The same, scrambled with the secret."""
     item_keys: Array
     free: Array
     """For each item, whether it may be edited."""
@@ -23,7 +26,10 @@ class Batch:
     def for_trial(cls, levels: csr_array, rng: np.random.Generator) -> Self:
         """With seeded keys, for records that are never published."""
         keys, item_keys = (rng.integers(2**64, size=count, dtype=np.uint64) for count in levels.shape)
-        return cls(levels, keys, item_keys, np.ones(len(item_keys), bool))
+        return cls(levels, keys, keys, item_keys, np.ones(len(item_keys), bool))
+
+    def __getitem__(self, users: Array) -> Self:
+        return replace(self, levels=self.levels[users], names=self.names[users], keys=self.keys[users])
 
     @property
     def sizes(self) -> Array:
@@ -49,3 +55,11 @@ class Outcome(NamedTuple):
     edits: Edits
     unreachable: Array
     """For each user, how many of the attribute's values no allowed edits could make them pass for."""
+
+    @classmethod
+    def gathered(cls, parts: Iterable[tuple[Array, "Outcome"]], users: int) -> Self:
+        """From those of some of the users, each with their positions."""
+        edits, unreachable = [np.empty((3, 0), np.int64)], np.zeros(users, np.int16)
+        for rows, (own, unreachable[rows]) in parts:
+            edits.append(np.stack([rows[own.users], own.items, own.levels]))
+        return cls(Edits(*np.hstack(edits)), unreachable)

@@ -2,16 +2,15 @@
 
 import hashlib
 from collections.abc import Iterable
-from itertools import pairwise
 
 import numpy as np
-from scipy.sparse import csr_array
+import pyarrow as pa
 
 from shieldwall.privacy.kernels import kernel
-from shieldwall.privacy.ratings import Array
+from shieldwall.privacy.ratings import Array, Ratings
 
 # What a draw is for. A draw about an item adds the item's key.
-TARGET, OFFER, EDIT, LEVEL = (np.uint64(purpose << 32) for purpose in range(4))
+TARGET, OFFER, EDIT, LEVEL, BLIND = (np.uint64(purpose << 32) for purpose in range(5))
 
 
 def keys_of(names: Iterable[bytes], secret: bytes = b"") -> Array:
@@ -22,10 +21,20 @@ def keys_of(names: Iterable[bytes], secret: bytes = b"") -> Array:
     return np.frombuffer(digests, "<u8").astype(np.uint64)
 
 
-def record_keys(levels: csr_array, item_keys: Array, secret: bytes) -> Array:
-    """For users without an id. A sum names a record whatever the order of its columns."""
-    sums = _record_sums(levels.indptr, levels.indices, levels.data, item_keys).astype("<u8").tobytes()
-    return keys_of((sums[start:stop] for start, stop in pairwise(range(0, len(sums) + 1, 8))), secret)
+def id_keys(ids: pa.Array) -> Array:
+    return keys_of(ids.cast(pa.binary()).to_pylist())
+
+
+def names_of(ratings: Ratings, item_keys: Array) -> Array:
+    """A number for each user that needs no secret: from the id, or else from the record in any order of columns."""
+    if ratings.users is not None:
+        return id_keys(ratings.users)
+    return _record_sums(ratings.levels.indptr, ratings.levels.indices, ratings.levels.data, item_keys)
+
+
+def secret_keys(names: Array, secret: bytes) -> Array:
+    spelled = names.astype("<u8").tobytes()
+    return keys_of((spelled[start : start + 8] for start in range(0, len(spelled), 8)), secret)
 
 
 def pick(weights: Array, draws: Array) -> Array:

@@ -13,14 +13,14 @@ import pyarrow.compute as pc
 from scipy.sparse import csr_array, vstack
 
 from shieldwall.privacy.attriguard import AttriGuard
-from shieldwall.privacy.batch import Batch, Edits, Outcome
-from shieldwall.privacy.draws import keys_of, record_keys
+from shieldwall.privacy.batch import Batch, Outcome
+from shieldwall.privacy.draws import id_keys, names_of, secret_keys
 from shieldwall.privacy.hardened import Hardened
 from shieldwall.privacy.ratings import Array, Ratings
 from shieldwall.privacy.request import Request
 
 # Ratings and likely edits in one batch.
-BATCH_ENTRIES = 200_000
+BATCH_ENTRIES = 500_000
 
 
 class Edited(NamedTuple):
@@ -42,6 +42,11 @@ class Editor:
         """Each item's position among the guard's, or -1."""
         return pc.index_in(items.cast(pa.string()), self.items).fill_null(-1).to_numpy()
 
+    def unknown(self, ratings: Ratings) -> tuple[int, int]:
+        """How many of the rated items the guard does not know, and how many ratings they have."""
+        raters = np.bincount(ratings.levels.indices, minlength=len(ratings.items))[self.known(ratings.items) < 0]
+        return int(np.count_nonzero(raters)), int(raters.sum())
+
     def edit(self, ratings: Ratings, request: Request, secret: bytes, workers: Executor | None = None) -> Edited:
         mechanism: Callable[[Batch, Request], Outcome] = getattr(self, request.mechanism)
         # Mechanisms see the guard's items first and in its order, so that no result depends on the file's.
@@ -50,26 +55,22 @@ class Editor:
         inward[unknown] = len(self.items) + np.arange(len(unknown))
         absent = np.setdiff1d(np.arange(len(self.items)), inward)
         outward = np.argsort(np.append(inward, absent))
-        item_keys = np.append(self._item_keys, keys_of(_encoded(given.take(unknown))))
-        names = pa.concat_arrays([self.items, given.take(unknown)])
-        free = ~pc.is_in(names, pa.array(request.locked, pa.string())).to_numpy(zero_copy_only=False)
+        item_keys = np.append(self._item_keys, id_keys(given.take(unknown)))
+        ids = pa.concat_arrays([self.items, given.take(unknown)])
+        free = ~pc.is_in(ids, pa.array(request.locked, pa.string())).to_numpy(zero_copy_only=False)
 
         def run(span: tuple[int, int]) -> tuple[csr_array, Array, Array, Array]:
-            own = ratings.levels[span[0] : span[1]]
-            own.resize(own.shape[0], len(outward))
-            levels = csr_array((own.data.copy(), inward[own.indices], own.indptr), own.shape)
-            levels.sort_indices()
-            if ratings.users is None:
-                keys = record_keys(levels, item_keys, secret)
-            else:
-                keys = keys_of(_encoded(ratings.users[span[0] : span[1]]), secret)
+            part = ratings[np.arange(*span)]
+            own, names = part.levels, names_of(part, item_keys[inward])
+            own.resize(len(part), len(outward))
+            levels = csr_array((own.data, inward[own.indices], own.indptr), own.shape).sorted_indices()
+            batch = Batch(levels, names, secret_keys(names, secret), item_keys, free)
             # Someone who rated nothing reveals nothing, and is left so.
-            active = np.flatnonzero(np.diff(levels.indptr))
-            unreachable, edits = np.zeros(len(keys), np.int16), Edits(*np.empty((3, 0), np.int64))
-            if len(active):
-                edits, unreachable[active] = mechanism(Batch(levels[active], keys[active], item_keys, free), request)
-            edits = Edits(active[edits.users], outward[edits.items], edits.levels)
-            return edits.applied_to(own), keys, np.bincount(edits.users, minlength=len(keys)), unreachable
+            active = np.flatnonzero(batch.sizes)
+            done = [(active, mechanism(batch[active], request))] if len(active) else []
+            edits, unreachable = Outcome.gathered(done, len(part))
+            protected = edits._replace(items=outward[edits.items]).applied_to(own)
+            return protected, batch.keys, np.bincount(edits.users, minlength=len(part)), unreachable
 
         levels, *columns = zip(*(workers.map if workers else map)(run, _spans(ratings, request)), strict=True)
         items = pa.concat_arrays([given, self.items.take(absent)])
@@ -77,11 +78,7 @@ class Editor:
 
     @cached_property
     def _item_keys(self) -> Array:
-        return keys_of(_encoded(self.items))
-
-
-def _encoded(ids: pa.Array) -> list[bytes]:
-    return ids.cast(pa.binary()).to_pylist()
+        return id_keys(self.items)
 
 
 def _spans(ratings: Ratings, request: Request) -> list[tuple[int, int]]:

@@ -16,6 +16,7 @@ class Expectation(Settings):
     edits: NonNegativeFloat
     success: Share
     attacker: str
+    exposure: float
 
 
 class Expectations(Settings):
@@ -24,6 +25,13 @@ class Expectations(Settings):
     metric: str
     guessing: float
     unprotected: Share
+    exposed: str | None
+    """Of more than two values, the one that is easiest to tell from the rest, if any is. A rare one can hide from
+    accuracy."""
+    exposure: float
+    """Its AUC."""
+    unknown_share: float
+    """Of the scored users' ratings, those of items that the guard did not know."""
     attacker_users: int
     scored_users: int
     measured: tuple[Expectation, ...]
@@ -56,15 +64,19 @@ class Expectations(Settings):
                 f"The default mechanism, without locks or a cap, holds the best attacker's {self.metric} to "
                 f"{figures} edits, against {scale}.",
             ]
+        worst = (
+            f"The most exposed value, {self.exposed}, goes from an AUC of {self.exposure:.2f} to {found.exposure:.2f}."
+        )
         return [
             f"Expect the best attacker's {self.metric} to be {self.spell_interval(found.success)}, against {scale}.",
             f"That attacker knew the attribute of {self.attacker_users:,} other users; one with more does better.",
+            *[worst] * (self.exposed is not None),
             *self.advice(found),
         ]
 
     def advice(self, found: Expectation) -> list[str]:
         if not self.leaks:
-            return ["Even without edits, no attacker did measurably better than guessing."]
+            return [] if self.exposed else ["Even without edits, no attacker did measurably better than guessing."]
         if self.removed(found) >= WORKS:
             return []
         working = [each for each in self.measured if self.removed(each) >= WORKS]

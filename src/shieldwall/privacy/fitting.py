@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from concurrent.futures import Executor
 from typing import Any
 
+from shieldwall.privacy.editor import Editor
 from shieldwall.privacy.expectations import Expectation, Expectations
 from shieldwall.privacy.guard import Guard
 from shieldwall.privacy.manifest import SECRET_BYTES, Description
 from shieldwall.privacy.measuring import ATTACKERS, MIN_USERS, Groups, Leak, Trial
 from shieldwall.privacy.measuring.trial import protection_by, unprotected
 from shieldwall.privacy.population import Population
-from shieldwall.privacy.request import POLICIES, Request
+from shieldwall.privacy.request import POLICIES, Request, spelled
 from shieldwall.privacy.settings import FitSettings
 from shieldwall.privacy.workers import workers
 from shieldwall.progress import Progress
@@ -39,7 +40,8 @@ def fit(ratings: Any, users: Any, /, attribute: Any = None, *, progress: bool = 
         attribute=population.attribute.name,
         values=population.attribute.values,
         scale=population.ratings.scale,
-        columns=population.levels.shape[1] if population.ratings.users is None else None,
+        columns=population.levels.shape[1] if population.from_matrix else None,
+        ignored=[role for role in ("rating", "time") if spelled(getattr(chosen, role)) == "none"],
         users=len(population),
         defender=chosen.defender,
         expectations=expectations,
@@ -47,16 +49,29 @@ def fit(ratings: Any, users: Any, /, attribute: Any = None, *, progress: bool = 
     return Guard(description, editor, secrets.token_bytes(SECRET_BYTES))
 
 
-def expectations_of(trial: Trial, before: Leak, measured: Sequence[tuple[Request, Leak, float]]) -> Expectations:
+def expectations_of(
+    trial: Trial, editor: Editor, before: Leak, measured: Sequence[tuple[Request, Leak, float]]
+) -> Expectations:
+    scored = trial.groups.scored
+    # With two values, the AUC is already that of each.
+    exposed = before.exposed[0] if before.exposed and scored.classes > 2 else None
     return Expectations(
-        metric="AUC" if trial.groups.scored.classes == 2 else "accuracy",
+        exposed=None if exposed is None else scored.attribute.values[exposed],
+        exposure=before.by_value[exposed or 0].value,
+        unknown_share=editor.unknown(scored.ratings)[1] / scored.levels.nnz,
+        metric="AUC" if scored.classes == 2 else "accuracy",
         guessing=trial.guessing,
         unprotected=before.success,
         attacker_users=len(trial.groups.attacker),
-        scored_users=len(trial.groups.scored),
+        scored_users=len(scored),
         measured=[
             Expectation(
-                policy=each.policy, budget=each.budget, edits=edits, success=leak.success, attacker=leak.attacker
+                policy=each.policy,
+                budget=each.budget,
+                edits=edits,
+                success=leak.success,
+                attacker=leak.attacker,
+                exposure=leak.by_value[exposed or 0].value,
             )
             for each, leak, edits in measured
         ],
@@ -76,4 +91,4 @@ def _measure(
         results.append(result)
         bar.advance(ATTACKING / (1 + len(requests)))
     measured = [(request, *result) for request, result in zip(requests, results[1:], strict=True)]
-    return expectations_of(trial, results[0][0], measured)
+    return expectations_of(trial, editor, results[0][0], measured)

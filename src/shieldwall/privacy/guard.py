@@ -14,6 +14,7 @@ from shieldwall.privacy.release import Release
 from shieldwall.privacy.request import Request
 from shieldwall.privacy.settings import Layout
 from shieldwall.privacy.tables import read_ratings
+from shieldwall.privacy.tables.matrices import MatrixSource
 from shieldwall.privacy.tables.wording import listed
 from shieldwall.privacy.workers import workers
 
@@ -37,27 +38,32 @@ class Guard:
 
     def release(self, ratings: Any, budget: float | str = 4, **options: Any) -> Release:
         """`protect`, with the list of edits, the protection to expect, and ways to write them."""
-        layout = Layout(**{name: options.pop(name) for name in Layout.model_fields if name in options})
+        named = {name: options.pop(name) for name in Layout.model_fields if name in options}
+        layout = Layout(**dict.fromkeys(self.description.ignored, "none") | named)
         request, about = Request(budget=budget, **options), self.description
         request.distribution(about.values, self.editor.attriguard.prior)
         source = read_ratings(ratings, **layout.model_dump(), scale=about.scale, private=about.attribute)
-        self._check_items(source.ratings)
+        self._check_items(source.ratings, isinstance(source, MatrixSource))
         with workers() as pool:
             edited = self.editor.edit(source.ratings, request, self._secret, pool)
         return Release(source, edited, request, self.editor, about)
 
+    def succeeding(self, earlier: "Guard") -> "Guard":
+        """This guard with the secret of one that it replaces, so that its users keep their draws."""
+        return Guard(self.description, self.editor, earlier._secret)
+
     def save(self, folder: str | Path, overwrite: bool = False) -> None:
-        """The secret goes in a file that only its owner can read."""
+        """Only their owner can read the secret and the tables."""
         require_free_folder(Path(folder), overwrite)
         storage.write_guard(Path(folder), self.description, self.editor, self._secret)
 
-    def _check_items(self, ratings: Ratings) -> None:
+    def _check_items(self, ratings: Ratings, matrix: bool) -> None:
         width, own = self.description.columns, self.editor.items
-        if ratings.users is None and width is None:
+        if matrix and width is None:
             raise InputError("This guard knows items by their ids, which a matrix lacks. Give a table or a file.")
-        if ratings.users is None and len(ratings.items) < (width or 0):
+        if matrix and len(ratings.items) < (width or 0):
             raise InputError(f"This guard was fitted on {width:,} columns, but the matrix has {len(ratings.items):,}.")
-        if ratings.levels.nnz and ratings.users is not None and (self.editor.known(ratings.items) < 0).all():
+        if ratings.levels.nnz and not matrix and (self.editor.known(ratings.items) < 0).all():
             raise InputError(
                 f"The guard knows none of these items, so it cannot protect them. They look like "
                 f"{listed(ratings.items[:3].to_pylist())}, and its own like {listed(own[:3].to_pylist())}."

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from shieldwall.privacy.expectations import Expectations
 from shieldwall.privacy.ratings import MAX_LEVELS
@@ -19,6 +19,8 @@ class Description(Settings):
     scale: tuple[float, ...] = Field(min_length=1, max_length=MAX_LEVELS)
     columns: PositiveInt | None
     """The width of the matrix, if it was fitted on one."""
+    ignored: tuple[Literal["rating", "time"], ...]
+    """Columns that `fit` was told to leave out. `protect` does so too."""
     users: PositiveInt
     defender: tuple[str, ...]
     expectations: Expectations | None
@@ -28,7 +30,8 @@ class Manifest(Settings):
     kind: Literal["guard"]
     format_version: Literal[1]
     description: Description
-    trained_budget: PositiveFloat
+    guided_budget: NonNegativeFloat
+    folds: int = Field(ge=1, le=64)
     tables_sha256: str = Field(pattern=SHA256)
     secret_sha256: str = Field(pattern=SHA256)
     items: tuple[str, ...]

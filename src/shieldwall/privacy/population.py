@@ -12,6 +12,7 @@ from scipy.sparse import csr_array
 from shieldwall.errors import InputError
 from shieldwall.privacy.attriguard import AttriGuard, Defender
 from shieldwall.privacy.classifiers.features import scaled
+from shieldwall.privacy.draws import id_keys, names_of
 from shieldwall.privacy.editor import Editor
 from shieldwall.privacy.hardened import fit_hardened
 from shieldwall.privacy.hardened.knowledge import MIN_RATERS, common_items
@@ -19,6 +20,7 @@ from shieldwall.privacy.ratings import Array, Attribute, Ratings
 from shieldwall.privacy.request import PolicyName
 from shieldwall.privacy.settings import FitSettings, Layout
 from shieldwall.privacy.tables import read_attribute, read_ratings
+from shieldwall.privacy.tables.matrices import MatrixSource
 from shieldwall.privacy.tables.wording import counted
 
 MIN_HOLDERS, MAX_VALUES, MAX_USERS = 5, 100, 60_000
@@ -30,14 +32,18 @@ class Population:
     ratings: Ratings
     attribute: Attribute
     understood: Sequence[str] = ()
+    from_matrix: bool = False
 
     @classmethod
     def read(cls, ratings: Any, users: Any, settings: FitSettings) -> Self:
         """In a shuffled order, so that no split follows the file's."""
         layout = settings.model_dump(include=set(Layout.model_fields))
-        source = read_ratings(ratings, **layout, scale=settings.scale, private=settings.attribute or ())
-        named = {"user": settings.user_key, "bins": settings.bins}
-        table, attribute, understood = read_attribute(users, source.ratings, settings.attribute, **named)
+        private = settings.attribute if isinstance(settings.attribute, str | tuple) else ()
+        source = read_ratings(ratings, **layout, scale=settings.scale, private=private)
+        table = source.ratings
+        attribute, understood = read_attribute(
+            users, table, settings.attribute, user=settings.user_key, bins=settings.bins
+        )
         notes, labels = [*source.understood, *understood], np.where(table.sizes > 0, attribute.labels, -1)
         if empty := int((labels != attribute.labels).sum()):
             notes.append(f"{counted(empty, 'user')} without ratings: left out.")
@@ -55,7 +61,12 @@ class Population:
             notes.append(f"Using a sample of {MAX_USERS:,} of the {len(rows):,} users who disclosed it.")
             rows = rows[:MAX_USERS]
         values = tuple(attribute.values[index] for index in kept)
-        return cls(table[rows], Attribute(attribute.name, values, np.searchsorted(kept, labels[rows])), notes)
+        return cls(
+            table[rows],
+            Attribute(attribute.name, values, np.searchsorted(kept, labels[rows])),
+            notes,
+            isinstance(source, MatrixSource),
+        )
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -74,6 +85,10 @@ class Population:
     @property
     def classes(self) -> int:
         return len(self.attribute.values)
+
+    @property
+    def prior(self) -> Array:
+        return np.bincount(self.labels, minlength=self.classes) / len(self)
 
     @property
     def top(self) -> int:
@@ -104,6 +119,9 @@ class Population:
         levels.sort_indices()
         inputs = scaled(levels[:, :count], self.top)
         defender = pool.submit(Defender.fit, settings.defender, inputs, *task, settings.seed)
-        hardened = fit_hardened(levels, count, *task, self.top, policies, self.budgets, settings.seed, pool, advance)
-        attriguard = AttriGuard(defender.result(), self.attribute.values, hardened.knowledge.prior, self.top)
+        names = names_of(self.ratings, id_keys(self.ratings.items))
+        hardened = fit_hardened(
+            levels, count, names, *task, self.top, policies, self.budgets, settings.seed, pool, advance
+        )
+        attriguard = AttriGuard(defender.result(), self.attribute.values, self.prior, self.top)
         return Editor(self.ratings.items.filter(common).cast(pa.string()), hardened, attriguard)

@@ -5,7 +5,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from shieldwall.files import require_free_file
@@ -14,6 +13,8 @@ from shieldwall.privacy.manifest import Description
 from shieldwall.privacy.request import Request
 from shieldwall.privacy.tables import Source
 from shieldwall.privacy.tables.wording import counted, listed
+
+MORE_UNKNOWN, MANY_USERS = 0.25, 10
 
 
 @dataclass(frozen=True, repr=False)
@@ -48,8 +49,7 @@ class Release:
     @cached_property
     def counts(self) -> dict[str, Any]:
         before, edits, unreachable = self.source.ratings, self.edited.edits, self.edited.unreachable
-        raters = np.bincount(before.levels.indices, minlength=len(before.items))
-        unknown = (self.editor.known(before.items) < 0) & (raters > 0)
+        unknown_items, unknown_ratings = self.editor.unknown(before)
         stuck = unreachable == len(self.description.values) - 1
         return {
             "users": len(before),
@@ -60,8 +60,8 @@ class Release:
             "users_left_without_ratings": int(((self.edited.ratings.sizes == 0) & (before.sizes > 0)).sum()),
             "unreachable_users": int(stuck.sum()),
             "users_with_unreachable_values": int(((unreachable > 0) & ~stuck).sum()),
-            "unknown_items": int(unknown.sum()),
-            "ratings_of_unknown_items": int(raters[unknown].sum()),
+            "unknown_items": unknown_items,
+            "ratings_of_unknown_items": unknown_ratings,
         }
 
     @property
@@ -90,12 +90,35 @@ class Release:
             notes.append(f"Left out of the output: {listed(self.source.dropped, most=30)}.")
         if request.mechanism == "attriguard":
             notes.append("AttriGuard does not stop an attacker who retrains on protected records.")
+        if self._difference:
+            return [*notes, f"The protection was not measured for ratings like these: {self._difference}"]
         expectations = self.description.expectations
         return notes + (expectations.explain(request) if expectations else ["This setting was not measured."])
 
+    @property
+    def _difference(self) -> str:
+        """Why the measured figure for this setting does not describe these users, if it does not."""
+        expectations, counts = self.description.expectations, self.counts
+        if not (expectations and (found := expectations.find(self.request)) and self.source.ratings.levels.nnz):
+            return ""
+        if (
+            counts["ratings_of_unknown_items"] / self.source.ratings.levels.nnz
+            > expectations.unknown_share + MORE_UNKNOWN
+        ):
+            return "the guard knows too few of their items. Fit it on users like these."
+        # A few users may rightly get far more or fewer edits than the mean.
+        raters = counts["users"] - counts["users_without_ratings"]
+        ratio = 1.25 + 5 / raters**0.5
+        if raters >= MANY_USERS and not found.edits / ratio <= counts["edits"] / raters <= found.edits * ratio:
+            return (
+                f"the measured users got {found.edits:.2f} edits each. Fit the guard on users like these, or give the "
+                "budget as a share, such as 10%."
+            )
+        return ""
+
     def summary(self) -> dict[str, Any]:
         expectations, expected = self.description.expectations, None
-        if expectations and (found := expectations.find(self.request)):
+        if expectations and not self._difference and (found := expectations.find(self.request)):
             expected = {"metric": expectations.metric, **found.success._asdict(), "attacker": found.attacker}
             expected |= {"unprotected": expectations.unprotected.value, "guessing": expectations.guessing}
         told = {"expected": expected, "dropped": self.source.dropped, "understood": self.source.understood}

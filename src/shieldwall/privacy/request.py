@@ -49,15 +49,21 @@ class Request(Settings):
     @field_validator("locked", mode="before")
     @classmethod
     def _as_ids(cls, items: Any) -> Any:
-        items = () if items is None else [items] if isinstance(items, str | int) else items
+        items = () if items is None else [items] if np.isscalar(items) else items
         return [str(item) for item in items]
 
     @field_validator("target", mode="before")
     @classmethod
     def _plain(cls, target: Any) -> Any:
-        if isinstance(target, dict):
-            return {str(value): weight for value, weight in target.items()}
-        return target.tolist() if isinstance(target, np.ndarray) else spelled(target)
+        if isinstance(target, str | None) and spelled(target) in (None, "uniform", "prior"):
+            return spelled(target)
+        try:
+            weights = np.array(list(target.values() if isinstance(target, dict) else target), float)
+        except (TypeError, ValueError):
+            weights = np.array([-1.0])
+        if not (np.isfinite(weights) & (weights >= 0)).all():
+            raise ValueError("give prior, uniform, or a finite weight of 0 or more for each value")
+        return dict(zip(map(str, target), weights, strict=True)) if isinstance(target, dict) else weights.tolist()
 
     def model_post_init(self, _: Any) -> None:
         if self.target is not None and self.mechanism != "attriguard":

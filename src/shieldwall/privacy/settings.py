@@ -29,7 +29,7 @@ class Layout(Settings):
 
 
 class FitSettings(Layout):
-    attribute: str | tuple[str, ...] | None = None
+    attribute: str | int | tuple[str, ...] | None = None
     """The private column. Several are taken as one."""
     user_key: str | int | None = None
     """The column of ids in the table of users."""

@@ -12,25 +12,29 @@ from shieldwall.privacy.ratings import Array
 from shieldwall.privacy.request import POLICIES
 
 
-def check_shapes(arrays: Mapping[str, Array], items: int, values: int, levels: int) -> None:
+def check_shapes(arrays: Mapping[str, Array], items: int, values: int, levels: int, folds: int) -> None:
     units = arrays.get("defender.hidden.bias", np.empty(0)).size
+    knowledge = {
+        "classifier.counts": (items, values),
+        "classifier.regression.weights": (items, values),
+        "classifier.regression.bias": (values,),
+        "classifier.layer.weights": (2 * values + 1, values),
+        "classifier.layer.bias": (values,),
+        "prior": (values,),
+        "clustered": (items, values),
+        "habits": (items, levels),
+        "usual_levels": (levels,),
+        "usual_size": (1,),
+    }
     shapes: dict[str, tuple[int, ...]] = {
-        "knowledge.classifier.counts": (items, values),
-        "knowledge.classifier.regression.weights": (items, values),
-        "knowledge.classifier.regression.bias": (values,),
-        "knowledge.classifier.layer.weights": (2 * values + 1, values),
-        "knowledge.classifier.layer.bias": (values,),
-        "knowledge.prior": (values,),
-        "knowledge.clustered": (items, values),
-        "knowledge.habits": (items, levels),
-        "knowledge.usual_levels": (levels,),
-        "knowledge.usual_size": (1,),
+        "prior": (values,),
         "defender.direct.weights": (items, values),
         "defender.direct.bias": (values,),
         "defender.hidden.weights": (items, units),
         "defender.hidden.bias": (units,),
         "defender.output": (units, values),
     }
+    shapes |= {f"fold{index}.{name}": shape for index in range(folds) for name, shape in knowledge.items()}
     for policy in POLICIES:
         shapes |= {f"{policy}.weights": (2, FEATURES + 1, UNITS + 1), f"{policy}.thresholds": CALIBRATED_BUDGETS.shape}
     for name, shape in shapes.items():

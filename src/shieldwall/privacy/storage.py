@@ -33,13 +33,15 @@ OWN_FILE = re.compile(r"tables-[0-9a-f]{12}\.safetensors|secret-[0-9a-f]{12}")
 
 
 def write_guard(folder: Path, description: Description, editor: Editor, secret: bytes) -> None:
-    parts = {"knowledge": editor.hardened.knowledge, "defender": editor.attriguard.defender, **editor.hardened.tactics}
+    parts = {"prior": editor.attriguard.prior, "defender": editor.attriguard.defender, **editor.hardened.tactics}
+    parts |= {f"fold{index}": knowledge for index, knowledge in enumerate(editor.hardened.folds)}
     tables = safetensors.numpy.save({name: array for key in parts for name, array in _arrays(key, parts[key])})
     manifest = Manifest(
         kind="guard",
         format_version=FORMAT_VERSION,
         description=description,
-        trained_budget=editor.hardened.trained_budget,
+        guided_budget=editor.hardened.guided_budget,
+        folds=len(editor.hardened.folds),
         tables_sha256=hashlib.sha256(tables).hexdigest(),
         secret_sha256=hashlib.sha256(secret).hexdigest(),
         items=editor.items.to_pylist(),
@@ -47,7 +49,7 @@ def write_guard(folder: Path, description: Description, editor: Editor, secret: 
     files = {TABLES.format(manifest.tables_sha256): tables, SECRET.format(manifest.secret_sha256): secret}
     with locked(folder):
         for name, content in files.items():
-            write_atomically(folder / name, content, private=content is secret)
+            write_atomically(folder / name, content, private=True)
         write_atomically(folder / "manifest.json", manifest.model_dump_json(indent=1))
         for file in folder.iterdir():
             if OWN_FILE.fullmatch(file.name) and file.name not in files:
@@ -68,13 +70,13 @@ def read_guard(folder: Path) -> tuple[Description, Editor, bytes]:
             arrays = safetensors.numpy.load(_intact(folder, TABLES, manifest.tables_sha256))
         except safetensors.SafetensorError as error:
             raise InputError(f"the tables are not a safetensors file ({error}).") from None
-        check_shapes(arrays, len(manifest.items), len(about.values), len(about.scale))
+        check_shapes(arrays, len(manifest.items), len(about.values), len(about.scale), manifest.folds)
         if len(secret) != SECRET_BYTES or len(set(manifest.items)) < len(manifest.items):
             raise InputError(f"the secret must have {SECRET_BYTES} bytes, and no item may be listed twice.")
-    knowledge = _rebuilt(Knowledge, "knowledge", arrays)
+    folds = [_rebuilt(Knowledge, f"fold{index}", arrays) for index in range(manifest.folds)]
     tactics: dict[str, Tactic] = {policy: _rebuilt(Tactic, policy, arrays) for policy in POLICIES}
-    attriguard = AttriGuard(_rebuilt(Defender, "defender", arrays), about.values, knowledge.prior, len(about.scale))
-    hardened = Hardened(knowledge, tactics, manifest.trained_budget)
+    attriguard = AttriGuard(_rebuilt(Defender, "defender", arrays), about.values, arrays["prior"], len(about.scale))
+    hardened = Hardened(folds, tactics, manifest.guided_budget)
     return about, Editor(pa.array(manifest.items, pa.string()), hardened, attriguard), secret
 
 

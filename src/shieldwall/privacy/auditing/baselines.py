@@ -28,8 +28,7 @@ class Baseline:
 
 def linear_attriguard(known: Population) -> AttriGuard:
     defender = Defender.fit(["logistic"], scaled(known.levels, known.top), known.labels, known.classes, seed=0)
-    prior = np.bincount(known.labels, minlength=known.classes) / len(known)
-    return AttriGuard(defender, known.attribute.values, prior, known.top)
+    return AttriGuard(defender, known.attribute.values, known.prior, known.top)
 
 
 def _chi_square(known: Population) -> Array:
@@ -57,7 +56,7 @@ def _correlated(strengths: Array, known: Population) -> Method:
             best = ranked[decoy, : count + len(own)]
             added.append(best[(best[:, None] != own).all(1)][:count])
         items = np.concatenate(added)
-        return Edits(np.repeat(np.arange(len(users)), list(map(len, added))), items, means[items])
+        return Edits(np.repeat(np.arange(len(users)), [len(each) for each in added]), items, means[items])
 
     return edits
 

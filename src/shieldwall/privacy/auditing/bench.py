@@ -24,7 +24,7 @@ class Bench:
     ) -> None:
         """Fits what the settings in `grid` need, and trains the attackers who do not retrain."""
         policies = dict.fromkeys(each.request.policy for each in grid if each.mechanism == "hardened")
-        self._editor = groups.guard.editor(settings, list(policies), pool, advance)
+        self.editor = groups.guard.editor(settings, list(policies), pool, advance)
         names = list({each.mechanism for each in grid} & set(BASELINES))
         self._baselines = dict(zip(names, pool.map(lambda name: BASELINES[name].fit(groups.guard), names), strict=True))
         self.trial, self._recommender = (
@@ -39,4 +39,4 @@ class Bench:
     def _protection(self, setting: Setting) -> Protection:
         if setting.mechanism in self._baselines:
             return partial(released, self._baselines[setting.mechanism], setting.budget)
-        return unprotected if setting == NONE else protection_by(self._editor, setting.request)
+        return unprotected if setting == NONE else protection_by(self.editor, setting.request)

@@ -63,8 +63,4 @@ class Findings:
 
     @property
     def exposed(self) -> list[str]:
-        """The values that attackers tell from the rest, beyond what so many tries would give by luck. Worst first."""
-        shares = dict(zip(self.population.attribute.values, self.before.leak.by_value, strict=True))
-        # One and a half 95% intervals are three standard errors.
-        sure = [value for value, share in shares.items() if share.value - 1.5 * (share.value - share.low) > 0.5]
-        return sorted(sure, key=shares.__getitem__, reverse=True)
+        return [self.population.attribute.values[index] for index in self.before.leak.exposed]

@@ -56,7 +56,7 @@ def audit(
             bar.advance()
     before, *after = measured
     own = [(each.setting.request, each.leak, each.edits) for each in after if each.setting.mechanism == "hardened"]
-    expectations = expectations_of(bench.trial, before.leak, own)
+    expectations = expectations_of(bench.trial, bench.editor, before.leak, own)
     knowledge = {name: attacker.knows for name, attacker in everyone.items()}
     findings = Findings(population, groups, chosen, knowledge, before, after, expectations)
     return Audit(subject, findings, time.monotonic() - start)

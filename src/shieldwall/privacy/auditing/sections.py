@@ -50,7 +50,7 @@ def _items(findings: Findings) -> Section:
     population = findings.population
     tallies = Tallies.of(population.levels, population.labels, population.classes)
     totals = tallies.information * tallies.raters * (tallies.raters >= MIN_RATERS)
-    prior, rows = np.bincount(population.labels, minlength=population.classes) / len(population), []
+    prior, rows = population.prior, []
     for item in np.argsort(-totals)[: min(TELLING_ITEMS, np.count_nonzero(totals))]:
         value, raters = (tallies.shares[item] * tallies.lifts[item]).argmax(), int(tallies.raters[item])
         shares = float(tallies.counts[item, value] / raters), float(prior[value])

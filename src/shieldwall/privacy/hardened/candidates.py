@@ -29,12 +29,11 @@ class Candidates(NamedTuple):
     """The edit is made if its chance is above this."""
 
     @classmethod
-    def of(cls, knowledge: Knowledge, batch: Batch, beliefs: Array, budgets: Array, adds: bool, limit: float) -> Self:
-        """`limit` is the largest budget that the scorer was trained for."""
+    def of(cls, knowledge: Knowledge, batch: Batch, beliefs: Array, budgets: Array, adds: bool) -> Self:
         decoys = pick_targets(knowledge.prior, batch.keys)
         offers = np.ceil(OFFERS_AN_EDIT * budgets + SPARE_OFFERS).astype(np.int64) * adds
         sizes = np.log1p(batch.sizes) - 3 - knowledge.usual_size
-        context = np.c_[sizes, beliefs.max(1), np.log(budgets.clip(1, limit) / USUAL_BUDGET) / 2].astype(np.float32)
+        context = np.c_[sizes, beliefs.max(1), np.log(budgets.clip(1) / USUAL_BUDGET) / 2].astype(np.float32)
         profiles = batch.levels.indptr.astype(np.int64), batch.levels.indices.astype(np.int32, copy=False)
         offers, beliefs = offers.clip(max=len(knowledge.clustered)), beliefs.astype(np.float32)
         room = batch.levels.nnz + offers.sum()

@@ -44,13 +44,13 @@ class Knowledge:
 
     @classmethod
     def fit(cls, levels: csr_array, items: int, labels: Array, classes: int, top: int) -> Self:
-        usual_size, levels = log_size(levels).mean(0), first_columns(levels, items)
+        usual_size, levels = log_size(levels).sum(0) / max(1, len(labels)), first_columns(levels, items)
         levels = keeping(levels, common_items(levels)[levels.indices])
         classifier = Stacked.fit(levels, labels, classes)[0]
         given = level_counts(levels.indices, levels.data, levels.shape[1], top)
         usual = (given.sum(0) + 1e-3) / (given.sum() + 1e-3 * top)
         habits = (given / usual + PHANTOM_RATINGS) / (given.sum(1, keepdims=True) + PHANTOM_RATINGS)
-        prior = np.bincount(labels, minlength=classes) / len(labels)
+        prior = (np.bincount(labels, minlength=classes) + 0.1) / (len(labels) + 0.1 * classes)
         clustered = _clustered(classifier.tallies)
         return cls(classifier, prior, clustered, habits.astype(np.float32), usual, usual_size)
 

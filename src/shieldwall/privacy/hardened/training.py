@@ -13,7 +13,9 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from shieldwall.privacy.batch import Batch
+from shieldwall.privacy.classifiers.features import first_columns
 from shieldwall.privacy.hardened import scorer
+from shieldwall.privacy.hardened.blind import guided_budget
 from shieldwall.privacy.hardened.candidates import Candidates
 from shieldwall.privacy.hardened.knowledge import Knowledge
 from shieldwall.privacy.hardened.mechanism import CALIBRATED_BUDGETS, Hardened, Tactic, allowed_scores
@@ -26,9 +28,10 @@ ROUNDS, RATE, WARM_UP = 240, 0.03, 10
 ROUND_RATINGS, CALIBRATION_RATINGS = 100_000, 150_000
 # Few users are halved in more ways, so that the scorer cannot learn one split by heart.
 SPLIT_USERS, MAX_SPLITS = 3000, 6
-CALIBRATION_FOLDS = 10
-# The final knowledge is a little surer than that of the folds, and so makes a few more edits.
-RESERVE = 0.06
+# The difference between two folds' knowledge describes their users, so no fold is small.
+MAX_FOLDS, FOLD_USERS = 8, 50
+# Aiming a little low keeps the mean of most releases within the budget.
+RESERVE = 0.03
 # Edits this sure teach nothing.
 SETTLED = 2e-3
 
@@ -41,14 +44,18 @@ class Strangers(NamedTuple):
     labels: Array
     beliefs: Array
 
-    def candidates(self, request: Request, limit: float, rng: np.random.Generator) -> Candidates:
+    def first(self, count: int) -> "Strangers":
+        return Strangers(self.knowledge, self.levels[:count], self.labels[:count], self.beliefs[:count])
+
+    def candidates(self, request: Request, rng: np.random.Generator) -> Candidates:
         batch = Batch.for_trial(self.levels, rng)
-        return Candidates.of(self.knowledge, batch, self.beliefs, request.budgets(batch.sizes), request.adds, limit)
+        return Candidates.of(self.knowledge, batch, self.beliefs, request.budgets(batch.sizes), request.adds)
 
 
 def fit_hardened(
     levels: csr_array,
     items: int,
+    names: Array,
     labels: Array,
     classes: int,
     top: int,
@@ -59,10 +66,11 @@ def fit_hardened(
     advance: Callable[[float], object],
 ) -> Hardened:
     """Only the first `items` columns become known. `advance` is told each piece's share of the work."""
-    known = workers.submit(Knowledge.fit, levels, items, labels, classes, top)
-    if not policies:
-        return Hardened(known.result(), {}, max(budgets))
     rng, count = np.random.default_rng(seed), len(labels)
+
+    known = first_columns(levels, items)
+    guided = min(guided_budget(known, labels, classes), max(budgets))
+    budgets = [*(budget for budget in budgets if budget < 0.7 * guided), max(1, guided)]
 
     def strangers(held: Array, ratings: int) -> Strangers:
         knowledge, rows = Knowledge.fit(levels[~held], items, labels[~held], classes, top), np.flatnonzero(held)
@@ -72,14 +80,13 @@ def fit_hardened(
 
     splits = [rng.permutation(count) % 2 == 0 for _ in range(np.clip(SPLIT_USERS // count, 2, MAX_SPLITS))]
     halves = [*splits, *(~split for split in splits)]
-    # Thresholds depend on how much is known, so they are set with nearly all of it.
-    folds = [np.arange(count) % CALIBRATION_FOLDS == fold for fold in range(min(count, CALIBRATION_FOLDS))]
-    partners = workers.map(partial(strangers, ratings=ROUND_RATINGS), halves)
-    samples = workers.map(partial(strangers, ratings=CALIBRATION_RATINGS // len(folds)), folds)
-    train = partial(
-        _tactic, list(partners), list(samples), budgets, seed, lambda: advance(0.7 / len(policies) / ROUNDS)
-    )
-    return Hardened(known.result(), dict(zip(policies, workers.map(train, policies), strict=True)), max(budgets))
+    parts = int(np.clip(count // FOLD_USERS, 2, MAX_FOLDS))
+    folds = [names % parts == fold for fold in range(parts)]
+    partners = workers.map(partial(strangers, ratings=ROUND_RATINGS), halves if policies else [])
+    samples = list(workers.map(partial(strangers, ratings=CALIBRATION_RATINGS // parts), folds))
+    train = partial(_tactic, list(partners), samples, budgets, seed, lambda: advance(0.7 / len(policies) / ROUNDS))
+    tactics = dict(zip(policies, workers.map(train, policies), strict=True))
+    return Hardened([each.knowledge for each in samples], tactics, guided)
 
 
 def _tactic(
@@ -96,22 +103,22 @@ def _tactic(
     for step in range(ROUNDS):
         request = Request(budget=budgets[step % len(budgets)], policy=policy)
         partner = partners[rng.integers(len(partners))]
-        candidates = partner.candidates(request, max(budgets), rng)
+        candidates = partner.candidates(request, rng)
         direction = _improvement(optimizer.weights, partner, candidates, request, attackers[step % len(budgets)])
         # Every budget gets an equal say.
         direction /= np.linalg.norm(direction) + 1e-12
         optimizer.ascend(direction, RATE * min(1, step / WARM_UP) * (1 - step / ROUNDS))
         tick()
-    requests = (Request(budget=budget, policy=policy) for budget in CALIBRATED_BUDGETS)
-    found = [_calibrated(optimizer.weights, samples, request, max(budgets), rng) for request in requests]
-    return Tactic(optimizer.weights, np.array(found))
+    requests = (Request(budget=budget, policy=policy) for budget in CALIBRATED_BUDGETS if budget < 1.5 * max(budgets))
+    found = [_calibrated(optimizer.weights, samples, request, rng) for request in requests]
+    return Tactic(optimizer.weights, np.pad(found, (0, len(CALIBRATED_BUDGETS) - len(found)), "edge"))
 
 
 def _improvement(
     weights: Array, partner: Strangers, candidates: Candidates, request: Request, attacker: Sparring
 ) -> Array:
     """The direction in which the retrained attacker does worse, for the same number of edits."""
-    scores = allowed_scores(weights, candidates, request)
+    scores = _scores(weights, candidates, request)
     chances = scorer.chances(scores - _threshold(scores, request, len(partner.labels)))
     present = (candidates.draws < chances) == candidates.added
     starts = np.append(0, present.cumsum())[candidates.starts]
@@ -125,14 +132,16 @@ def _improvement(
     return scorer.gradient(weights, candidates.features[open_], candidates.added[open_], worth * slopes)
 
 
-def _calibrated(
-    weights: Array, samples: Sequence[Strangers], request: Request, limit: float, rng: np.random.Generator
-) -> float:
+def _calibrated(weights: Array, samples: Sequence[Strangers], request: Request, rng: np.random.Generator) -> float:
     # Offers grow with the budget, so a large one is set on fewer users.
     most = max(50, int(CALIBRATION_RATINGS / len(samples) / float(request.budget)))
-    samples = [Strangers(known, *(part[:most] for part in parts)) for known, *parts in samples]  # type: ignore[index]
-    scores = [allowed_scores(weights, sample.candidates(request, limit, rng), request) for sample in samples]
+    samples = [each.first(most) for each in samples if len(each.labels)]
+    scores = [_scores(weights, sample.candidates(request, rng), request) for sample in samples]
     return _threshold(np.concatenate(scores), request, (1 - RESERVE) * sum(len(each.labels) for each in samples))
+
+
+def _scores(weights: Array, candidates: Candidates, request: Request) -> Array:
+    return allowed_scores(weights, candidates, request.budgets(candidates.sizes), request)
 
 
 def _threshold(scores: Array, request: Request, users: float) -> float:

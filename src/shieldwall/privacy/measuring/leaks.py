@@ -45,6 +45,13 @@ class Leak:
         attacker = " / ".join(dict.fromkeys(name for name, _ in chosen))
         return cls(by_value[1] if classes == 2 else accuracy, accuracy, attacker, by_attacker, by_value)
 
+    @property
+    def exposed(self) -> list[int]:
+        """The values that attackers tell from the rest, beyond what so many tries would give by luck. Worst first."""
+        # One and a half 95% intervals are three standard errors.
+        sure = [index for index, auc in enumerate(self.by_value) if auc.value - 1.5 * (auc.value - auc.low) > 0.5]
+        return sorted(sure, key=self.by_value.__getitem__, reverse=True)
+
 
 def success(scores: Array, labels: Array) -> Share:
     if scores.shape[1] == 2:

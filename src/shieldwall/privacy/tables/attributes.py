@@ -36,11 +36,11 @@ def read_attribute(
     *,
     user: Name | None = None,
     bins: Bins | None = None,
-) -> tuple[Ratings, Attribute, list[str]]:
+) -> tuple[Attribute, list[str]]:
     """Reads a file or table of users, a mapping from user id to label, or one label for each row of a matrix.
 
-    The ratings keep their users: raters who are not listed count as undisclosed, and listed users who rated nothing
-    are left out. `bins` is a count of quantile bins, their edges, or "none" to take each number as a class.
+    Raters who are not listed count as undisclosed, and listed users who rated nothing are left out.
+    `bins` is a count of quantile bins, their edges, or "none" to take each number as a class.
     """
     names = [] if attribute is None else [attribute] if isinstance(attribute, str | int) else list(attribute)
     if isinstance(source, str | os.PathLike):
@@ -73,7 +73,7 @@ def read_attribute(
     understood.append(f"{quoted(result.name)} has {len(result.values)} values: {', '.join(shown)}.")
     if silent := int(counts[0]) - unlisted:
         understood.append(f"{counted(silent, 'user')} left it undisclosed.")
-    return ratings, result, understood
+    return result, understood
 
 
 def _from_table(

@@ -18,7 +18,8 @@ SPLITS = ("train", "test")
 
 def read_splits(data: str | Path) -> tuple[Population, Population]:
     """The training and test users, over the same items and values."""
-    parts = [read_attribute(users, read_ratings(ratings).ratings)[:2] for ratings, users in _files(Path(data))]
+    read = [(read_ratings(ratings).ratings, users) for ratings, users in _files(Path(data))]
+    parts = [(ratings, read_attribute(users, ratings)[0]) for ratings, users in read]
     if parts[0][0].scale != parts[1][0].scale:
         raise InputError(f"The training and test ratings in {data} are on different scales.")
     items = pc.unique(pa.concat_arrays([ratings.items.cast(pa.string()) for ratings, _ in parts]))
