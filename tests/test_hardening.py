@@ -39,7 +39,7 @@ def test_the_default_holds_where_the_plain_ensemble_falls(digit_splits, test_dig
 @pytest.mark.parametrize(
     "settings",
     [
-        {"eps": "12/255", "arch": "sturdy(width=8)", "epochs": 12, "augment": "auto"},
+        {"eps": "12/255", "arch": None, "epochs": 30, "augment": "auto"},
         {"eps": 0.3, "norm": "l2"},
         {"eps": 0.05, "preset": "pgd-at", "epochs": 12},
     ],
@@ -58,11 +58,16 @@ def test_a_recipe_that_only_guesses_the_commonest_class_is_not_chosen():
 
 
 def test_color_images_get_the_largest_network_that_the_time_allows(monkeypatch):
-    monkeypatch.setattr(Trainer, "time_an_epoch", lambda self, recipe, arch, seconds: photos.SIZES.index(arch) + 1)
-    trainer = Trainer(sw.data.Dataset.of(*faint_blobs(30, 0)), BuildSettings(), torch.device("cpu"))
-    plans = [photos.plan(trainer, share * photos.ENOUGH_EPOCHS) for share in (0.1, 3.5, 1000)]
-    assert [plan["arch"] for plan in plans] == [photos.SIZES[index] for index in (0, 2, -1)]
-    assert [[each["scatter"] for each in plan["recipes"]] for plan in plans] == [[1], [1], [2]]
+    def plan(samples, seconds):
+        data = sw.data.Dataset.of(torch.zeros(samples, 3, 1, 1), torch.arange(samples) % 2)
+        found = photos.plan(Trainer(data, BuildSettings(), torch.device("cpu")), seconds)
+        return found["arch"], found["expected epochs"], [each["scatter"] for each in found["recipes"]]
+
+    monkeypatch.setattr(Trainer, "time_an_epoch", lambda self, recipe, arch, seconds: int(arch[13:-1]))
+    assert plan(20_000, 32) == ("sturdy(width=16)", 2, [1])
+    assert plan(20_000, 480) == ("sturdy(width=48)", 10, [1])
+    assert plan(20_000, 10**6) == ("sturdy(width=128)", 40, [2])
+    assert plan(720, 10**6) == ("sturdy(width=24)", 120, [2])
 
 
 def test_a_member_that_only_withstands_one_step_is_retrained(capsys, monkeypatch):

@@ -4,6 +4,7 @@ No threshold helps there, and no network comes close to fitting the attacked dat
 auditioned: one member gets all of the time, with the cheapest attack that does not collapse.
 """
 
+import math
 from functools import cache
 from itertools import takewhile
 from typing import Any
@@ -14,11 +15,12 @@ from shieldwall.building.members import Trainer
 from shieldwall.building.settings import kinds
 
 MAX_LINF = 16 / 255
-SIZES = tuple(f"sturdy(width={width})" for width in (16, 24, 32, 48, 64, 96, 128))
-# Without a time budget.
-SIZE_ON_CPU, SIZE_ON_GPU = SIZES[2], SIZES[-1]
+WIDTHS = (16, 24, 32, 48, 64, 96, 128)
+UNTIMED_WIDTH_ON_CPU = 32
 # The largest network is chosen that gets this many epochs. Far longer runs overfit under attack.
 ENOUGH_EPOCHS, MAX_EPOCHS = 9, 40
+# Small data has few steps in an epoch, so it gets more of them.
+ENOUGH_STEPS, MAX_SMALL_EPOCHS = 600, 200
 # The bold single step has been seen to hold up to this budget, and for this many epochs.
 BOLD_LINF, BOLD_EPOCHS = 8.01 / 255, 25
 PROBE_SHARE = 0.004
@@ -32,7 +34,9 @@ def plan(trainer: Trainer, seconds: float) -> dict[str, Any]:
     """The recipes, the network, and each member's share of `seconds`."""
     settings = trainer.settings
     transforms = [repr(each) for each in settings.pool().values()] or ["identity"]
-    share, epochs = seconds / len(transforms), settings.epochs or MAX_EPOCHS
+    share, samples = seconds / len(transforms), len(trainer.training)
+    for_steps = min(math.ceil(ENOUGH_STEPS / settings.plan(samples)[1]), MAX_SMALL_EPOCHS)
+    epochs, enough = settings.epochs or max(MAX_EPOCHS, for_steps), max(ENOUGH_EPOCHS, for_steps)
 
     def recipe(transform: str, bold: bool = False) -> Recipe:
         if settings.kind.training == "pgd":
@@ -43,9 +47,13 @@ def plan(trainer: Trainer, seconds: float) -> dict[str, Any]:
     def reach(arch: str) -> float:
         return share / trainer.time_an_epoch(recipe(transforms[0]), arch, PROBE_SHARE * seconds)
 
-    arch = settings.arch or (SIZE_ON_CPU if trainer.device.type == "cpu" else SIZE_ON_GPU)
+    # Few samples have no use for a wide network.
+    untimed = trainer.device.type == "cpu" and not settings.time_budget
+    widest = max(WIDTHS[0], min(math.sqrt(samples), UNTIMED_WIDTH_ON_CPU if untimed else math.inf))
+    sizes = [f"sturdy(width={width})" for width in WIDTHS if width <= widest]
+    arch = settings.arch or sizes[-1]
     if settings.time_budget and not settings.arch:
-        *_, arch = SIZES[0], *takewhile(lambda size: reach(size) >= ENOUGH_EPOCHS, SIZES[1:])
+        *_, arch = sizes[0], *takewhile(lambda size: reach(size) >= enough, sizes[1:])
     expected = min(epochs, reach(kinds(arch)[0])) if settings.time_budget else epochs
     bold = settings.norm == "linf" and (settings.eps or 0) <= BOLD_LINF and expected <= BOLD_EPOCHS
     return {
