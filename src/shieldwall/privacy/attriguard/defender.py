@@ -39,10 +39,8 @@ class Defender:
         second = np.vstack([np.empty((0, len(bias))), *(each.output.weights for each in networks)]) / len(models)
         # Centered logits give the same answers, and whatever raises one then lowers the rest, as JSMA requires.
         weights, second = (each - each.mean(1, keepdims=True) for each in (weights, second))
-        weights, bias, first, offsets, second = (
-            np.ascontiguousarray(each, np.float32) for each in (weights, bias, first, offsets, second)
-        )
-        return cls(Linear(weights, bias), Linear(first, offsets), second)
+        arrays = [np.ascontiguousarray(each, np.float32) for each in (weights, bias, first, offsets, second)]
+        return cls(Linear(*arrays[:2]), Linear(*arrays[2:4]), arrays[4])
 
     def __call__(self, features: csr_array) -> Array:
         features = first_columns(features, len(self.direct.weights))

@@ -75,20 +75,23 @@ def released(method: Method, budget: float, users: Population, rng: np.random.Ge
 
 
 BASELINES: Registry[Baseline] = Registry("mechanism")
-for name, description, fit in [
-    ("jsma", "AttriGuard with JSMA as Phase I", lambda known: partial(phase_one.jsma, linear_attriguard(known))),
-    ("fgsm", "AttriGuard with FGSM as Phase I", lambda known: partial(phase_one.fgsm, linear_attriguard(known))),
-    (
-        "blurme",
-        "adds items with large logistic weights for another value; needs the true attribute",
-        lambda known: _correlated(linear_attriguard(known).defender.direct.weights, known),
-    ),
-    (
-        "chisquare",
-        "adds items with a large chi-square statistic for another value; needs the true attribute",
-        lambda known: _correlated(_chi_square(known), known),
-    ),
-    ("qpm", "replaces profiles with those of clusters, under an optimal random mapping", QPM),
-    ("ldp", "local differential privacy, by randomized response on every entry", lambda _: _randomized_response),
-]:
+
+
+def _add(name: str, description: str, fit: Callable[[Population], Method]) -> None:
     BASELINES.add(name, Baseline(description, fit))
+
+
+_add("jsma", "AttriGuard with JSMA as Phase I", lambda known: partial(phase_one.jsma, linear_attriguard(known)))
+_add("fgsm", "AttriGuard with FGSM as Phase I", lambda known: partial(phase_one.fgsm, linear_attriguard(known)))
+_add(
+    "blurme",
+    "adds items with large logistic weights for another value; needs the true attribute",
+    lambda known: _correlated(linear_attriguard(known).defender.direct.weights, known),
+)
+_add(
+    "chisquare",
+    "adds items with a large chi-square statistic for another value; needs the true attribute",
+    lambda known: _correlated(_chi_square(known), known),
+)
+_add("qpm", "replaces profiles with those of clusters, under an optimal random mapping", QPM)
+_add("ldp", "local differential privacy, by randomized response on every entry", lambda _: _randomized_response)

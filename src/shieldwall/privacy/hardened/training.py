@@ -85,7 +85,7 @@ def fit_hardened(
     partners = workers.map(partial(strangers, ratings=ROUND_RATINGS), halves if policies else [])
     samples = list(workers.map(partial(strangers, ratings=CALIBRATION_RATINGS // parts), folds))
     train = partial(_tactic, list(partners), samples, budgets, seed, lambda: advance(0.7 / len(policies) / ROUNDS))
-    tactics = dict(zip(policies, workers.map(train, policies), strict=True))
+    tactics: dict[str, Tactic] = dict(zip(policies, workers.map(train, policies), strict=True))
     return Hardened([each.knowledge for each in samples], tactics, guided)
 
 
@@ -102,7 +102,7 @@ def _tactic(
     attackers = [Sparring(partners[0].knowledge.prior, partners[0].levels.nnz) for _ in budgets]
     for step in range(ROUNDS):
         request = Request(budget=budgets[step % len(budgets)], policy=policy)
-        partner = partners[rng.integers(len(partners))]
+        partner = partners[int(rng.integers(len(partners)))]
         candidates = partner.candidates(request, rng)
         direction = _improvement(optimizer.weights, partner, candidates, request, attackers[step % len(budgets)])
         # Every budget gets an equal say.
