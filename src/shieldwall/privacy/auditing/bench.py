@@ -27,16 +27,16 @@ class Bench:
         self.editor = groups.guard.editor(settings, list(policies), pool, advance)
         names = list({each.mechanism for each in grid} & set(BASELINES))
         self._baselines = dict(zip(names, pool.map(lambda name: BASELINES[name].fit(groups.guard), names), strict=True))
-        self.trial, self._recommender = (
+        self.trial, self.recommender = (
             Trial(groups, attackers, settings.seed, pool),
             Recommender(groups, settings.seed),
         )
 
     def measure(self, setting: Setting) -> Measurement:
-        protection = self._protection(setting)
-        return Measurement(setting, *self.trial.measure(protection), self._recommender.quality(protection))
+        protection = self.protection(setting)
+        return Measurement(setting, *self.trial.measure(protection), self.recommender.quality(protection))
 
-    def _protection(self, setting: Setting) -> Protection:
+    def protection(self, setting: Setting) -> Protection:
         if setting.mechanism in self._baselines:
             return partial(released, self._baselines[setting.mechanism], setting.budget)
         return unprotected if setting == NONE else protection_by(self.editor, setting.request)

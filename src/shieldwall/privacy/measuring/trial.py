@@ -49,7 +49,8 @@ class Trial:
 
     def measure(self, protection: Protection) -> tuple[Leak, float]:
         """What the attackers learn, and the mean number of edits."""
-        lesson, scored = self._lesson(protection), self.groups.scored
+        retraining = len(self._unaware) < len(self._attackers)
+        lesson, scored = self._lesson(protection if retraining else unprotected), self.groups.scored
         release = protection(scored, lesson.rng)
         scores = {
             name: (attacker.train(lesson) if attacker.retrains else self._unaware[name])(release)

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from shieldwall.reproduce.attriguard.lab import ADAPTIVE, BEST, NETWORK, UNAWARE
+from shieldwall.reproduce.attriguard.lab import ADAPTIVE, BEST, NETWORK, TWIN, UNAWARE
 from shieldwall.reproduce.claims import Claim, Finding
 from shieldwall.reproduce.results import Results
 from shieldwall.reproduce.rows import Rows
@@ -26,7 +26,7 @@ def _cuts(study: str, attackers: Sequence[str], results: Results) -> Finding:
 
 
 def _authors_curve(results: Results) -> Finding:
-    rows = results["attackers"].where(defender="neural", attacker=NETWORK)
+    rows = results["attackers"].where(defender="neural", attacker=TWIN)
     ours = [rows.where(budget=budget).mean("accuracy") for budget in AUTHORS]
     return Finding(", ".join(f"{each:.0%}" for each in ours), np.allclose(ours, list(AUTHORS.values()), 0, SLACK))
 
@@ -82,7 +82,7 @@ ON_ATTACKERS = (
     ),
     Claim(
         "the authors' code",
-        "A network's accuracy against a neural defender, at budgets of 0.3, 0.5, 1, 2, 3, 4 and 5.",
+        "The accuracy of a network that is trained like the neural defender, at budgets of 0.3, 0.5, 1, 2, 3, 4 and 5.",
         f"Each within {100 * SLACK:g} points.",
         _authors_curve,
         ", ".join(f"{each:.0%}" for each in AUTHORS.values()),

@@ -34,7 +34,7 @@ def _curves(rows: Rows, name: str, line: str, y: str = "accuracy", **options: An
 
 
 def _means(rows: Rows, *keys: str) -> Rows:
-    figures = ("edits", "accuracy", "precision", "ndcg")
+    figures = [key for key in ("edits", "accuracy", "precision", "ndcg") if key in next(iter(rows), ())]
     return Rows(next(iter(group)) | {key: group.mean(key) for key in figures} for group in rows.by(*keys).values())
 
 
@@ -44,7 +44,7 @@ def _attackers(lab: Lab) -> Steps:
 
 
 def _show_attackers(_: Lab, results: Results) -> Iterator[Section]:
-    rows = results.so_far("attackers").where(attacker=lambda name: name != BEST)
+    rows = results.so_far("attackers").where(attacker=lambda name: name not in (BEST, "commonest value"))
     table = _means(rows, "defender", "attacker", "budget").table(
         "attackers", {"defender": "", "attacker": ""} | FIGURES, True
     )
@@ -56,7 +56,11 @@ def _show_attackers(_: Lab, results: Results) -> Iterator[Section]:
 def _show_policies(_: Lab, results: Results) -> Iterator[Section]:
     rows = results.so_far("policies").where(attacker=NETWORK)
     table = _means(rows, "policy", "budget").table("policies", {"policy": ""} | FIGURES, folded=True)
-    yield Section("The three policies", "Against the plain network.", [_curves(rows, "policies", "policy"), table])
+    yield Section(
+        "The three policies",
+        "Against the plain network. Where raising always beats dropping, modify-add hides behind add-new.",
+        [_curves(rows, "policies", "policy"), table],
+    )
 
 
 def _phase_one(lab: Lab) -> Iterator[Row]:
@@ -79,7 +83,7 @@ def _show_phase_one(_: Lab, results: Results) -> Iterator[Section]:
 
 def _baselines(lab: Lab) -> Steps:
     budgets = lab.scale.baseline_budgets
-    return lab.steps([*_grid(["attriguard"], budgets), *_grid(claims.BASELINES, budgets, [None])])
+    return lab.steps([*_grid(["attriguard"], budgets), *_grid(claims.BASELINES, budgets, [None])], recommends=True)
 
 
 def _show_baselines(_: Lab, results: Results) -> Iterator[Section]:
