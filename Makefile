@@ -7,7 +7,7 @@ demo: .venv/.demo
 	$(BIN)/shieldwall demo -o demo --overwrite
 
 test: .venv/.dev
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/.dev
 	$(BIN)/ruff check

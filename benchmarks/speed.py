@@ -34,7 +34,7 @@ from tests import reference_transforms as reference
 POOL = ("shift_left", "filter_median", "jpeg_80")
 MANY, EPS = 10_000, 0.3
 # For each kind of image: its shape, and the samples to train on, to attack, and for a slow peer to predict.
-KINDS = {"gray": ((1, 28, 28), MANY, MANY, 2000), "color": ((3, 224, 224), 256, 32, 64)}
+KINDS = {"gray": ((1, 28, 28), MANY, MANY, 2000), "color": ((3, 224, 224), 128, 16, 64)}
 
 
 def row(feature, through, cost, peer=None, seconds=None):

@@ -261,12 +261,18 @@ class Defense(nn.Module):
         size = len(self._members)
         recompute = wants_gradient(x) and x.numel() * size * draws > GRADIENT_VALUES
         # What a seed draws depends on the batches, so it gets the same ones on every device.
-        parts, values_in_batch = [], BATCH_VALUES * (1 if device.type == "cpu" or seed is not None else 16)
+        parts, whole, values_in_batch = [], None, BATCH_VALUES * (1 if device.type == "cpu" or seed is not None else 16)
         for rows in batches(x, values_in_batch // draws, extra=size * len(self.classes) // 8):
             part = as_inputs(x[rows].to(device)).contiguous()
             run = partial(function, key=derive_seed(seed, rows.start))
-            parts.append(with_surrogate(part, run, run) if recompute else run(part))
-        return torch.cat(parts).to(x.device)
+            result = with_surrogate(part, run, run) if recompute else run(part)
+            if wants_gradient(x):
+                parts.append(result)
+                continue
+            # Small results kept between the batches' large buffers would stop the allocator from reusing those.
+            whole = result.new_empty(len(x), *result.shape[1:]) if whole is None else whole
+            whole[rows] = result
+        return (torch.cat(parts) if whole is None else whole).to(x.device)
 
     def shaped(self, values: ArrayLike) -> Tensor:
         """`values` as a tensor of this defense's input shape, or an error that gives both shapes."""

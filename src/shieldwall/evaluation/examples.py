@@ -1,6 +1,7 @@
 """Adversarial examples saved as files, and judged as those files."""
 
 import io
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,8 @@ from shieldwall.report.tables import csv_text
 from shieldwall.tensors import as_inputs
 
 SHEET_SAMPLES, SHEET_COLUMNS = 24, 9
+# Each file waits for the disk, and several can wait together.
+WRITERS = 8
 
 
 def parse_attack(text: str, **defaults: Any) -> Attack:
@@ -74,8 +77,9 @@ def save_examples(model: Model, data: Dataset, attack: Attack, folder: Path, aim
     with locked(folder):
         for earlier in folder.glob(f"images/{'[0-9]' * 5}.png"):
             earlier.unlink()
-        for name, image in zip(files, saved, strict=True):
-            write_atomically(folder / name, png_bytes(to_picture(image.numpy())))
+        pictures = (png_bytes(to_picture(image.numpy())) for image in saved)
+        with ThreadPoolExecutor(WRITERS) as writers:
+            list(writers.map(write_atomically, (folder / name for name in files), pictures))
         write_atomically(folder / "adversarial.npz", archive.getvalue())
         write_atomically(folder / "examples.csv", csv_text(Table("examples", headings, rows)))
         write_atomically(folder / "sheet.png", contact_sheet(tiles, SHEET_COLUMNS))
