@@ -77,6 +77,22 @@ def test_a_member_that_only_withstands_one_step_is_retrained(capsys, monkeypatch
     assert "learned to cheat the training attack" in capsys.readouterr().err
 
 
+def test_one_sample_lost_among_few_is_no_collapse(monkeypatch):
+    monkeypatch.setattr(Hardening, "_screen", lambda *_: 0)
+    monkeypatch.setattr(Hardening, "_after_one_step", lambda *_: 1 / 20)
+    assert sw.build(*faint_blobs(200, 0), eps=0.02, **BLOBS | {"epochs": 15}).members[0].name == "identity"
+
+
+def test_slow_members_are_attacked_on_as_many_samples_as_the_time_budget_pays_for():
+    def screened(costs, **settings):
+        trainer = Trainer(sw.data.Dataset.of(*faint_blobs(1000, 0)), BuildSettings(**settings), torch.device("cpu"))
+        members = [sw.Member("identity", nn.Identity(), cost=cost) for cost in costs]
+        return len(Hardening(trainer, None, None)._screened(members))
+
+    assert [screened(costs) for costs in ([1e-4], [0.05], [0.05] * 3, [10])] == [100, 21, 7, 4]
+    assert screened([10], epochs=1) == 100
+
+
 def test_the_defaults():
     settings = BuildSettings()
     assert (settings.preset, settings.eps, settings.time_budget) == ("hardened", 8 / 255, 25)

@@ -8,15 +8,17 @@ from itertools import cycle, islice
 from typing import Any
 
 from shieldwall.attacks import FGSM
+from shieldwall.attacks.norms import TINY
 from shieldwall.building import photos, recipes
 from shieldwall.building.adversary import Recipe
 from shieldwall.building.members import Trainer
 from shieldwall.building.settings import distinct, kinds
 from shieldwall.building.spreading import train_all
 from shieldwall.building.workshop import Workshop
+from shieldwall.data import Dataset
 from shieldwall.defense import Defense, Member
 from shieldwall.errors import InputError
-from shieldwall.evaluation.screening import screen
+from shieldwall.evaluation.screening import STEPS, screen
 from shieldwall.models import Diverged
 from shieldwall.notation import parse_call
 from shieldwall.progress import Progress
@@ -31,7 +33,12 @@ CHOICE_SHARE = 0.07
 AUDITION_STEPS, TELLING_STEPS = 400, 10
 MIN_VALIDATION = 20
 # The validation samples attacked are limited by this many input values for each second of the budget.
-SCREENED_VALUES = 1500
+SCREENED_VALUES, SCREENED_SAMPLES = 1500, 50
+# Slow members get fewer still. Attacking a sample takes up to so many times as long as classifying it.
+SCREENING_PASSES, FEWEST_SCREENED = 5 * STEPS, 4
+ONE_STEP_SAMPLES = 500
+# Fewer samples than this, lost between one step and many, may be chance.
+TELLING_LOSS = 4
 # Larger networks and their time a step, relative to the first. One is chosen that gets enough epochs.
 SIZES = {
     "compact(width=16, depth=2)": 1.0,
@@ -196,14 +203,19 @@ class Hardening:
     def _collapse(self, member: Member, robust: float, plan: dict[str, Any], recipe: Recipe) -> str:
         if self._guesses(member):
             return "it does no better than guessing"
-        if recipe.scatter and robust < (stepped := self._after_one_step(member)) / 2:
+        data = self._screened([member])
+
+        def far_below(level: float) -> bool:
+            return robust < level / 2 and (level - robust) * len(data) >= TELLING_LOSS
+
+        if recipe.scatter and far_below(stepped := self._after_one_step(member, data.limited(ONE_STEP_SAMPLES))):
             return f"it keeps {stepped:.1%} after one step, so it learned to cheat the training attack"
-        if robust < (expected := plan.get("expected", {}).get(recipe.transform, 0)) / 2:
+        if far_below(expected := plan.get("expected", {}).get(recipe.transform, 0)):
             return f"a short run had reached {expected:.1%} under attack, so it learned to cheat the training attack"
         return ""
 
-    def _after_one_step(self, member: Member) -> float:
-        data, attack = self.trainer.validation.limited(500), FGSM(eps=self.settings.eps, norm=self.settings.norm)
+    def _after_one_step(self, member: Member, data: Dataset) -> float:
+        attack = FGSM(eps=self.settings.eps, norm=self.settings.norm)
         defense = Defense([member], data.input_shape, data.classes, "avel")
         return 1 - attack.run(defense, data.samples[:], data.labels).success.double().mean().item()
 
@@ -227,13 +239,18 @@ class Hardening:
         return {"kept": [member.name for member in ranked[:size]], "attacked, by size": scores}
 
     def _screen(self, members: Sequence[Member], share: float = 1) -> float:
-        settings, data = self.settings, self.trainer.validation
-        affordable = SCREENED_VALUES * min(self.seconds, 1800) / math.prod(data.input_shape)
-        data = data.limited(max(50, round(share * affordable)))
+        settings, data = self.settings, self._screened(members, share)
         defense = Defense(members, data.input_shape, data.classes, settings.strategy)
         return screen(
             defense, as_inputs(data.samples[:]), data.labels, settings.eps or 0, settings.norm, settings.seed
         ).accuracy
+
+    def _screened(self, members: Sequence[Member], share: float = 1) -> Dataset:
+        """The validation samples to attack. `CHOICE_SHARE` of the time budget must pay for them."""
+        data = self.trainer.validation
+        usual = SCREENED_VALUES * min(self.seconds, 1800) / math.prod(data.input_shape)
+        affordable = CHOICE_SHARE * self.seconds / (SCREENING_PASSES * sum(each.cost or TINY for each in members))
+        return data.limited(round(min(max(SCREENED_SAMPLES, share * usual), max(FEWEST_SCREENED, share * affordable))))
 
     def _audition_seconds(self, runs: int) -> float:
         """A very short budget gives more of itself: the wrong recipe would cost more than the time."""
