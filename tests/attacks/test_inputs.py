@@ -3,6 +3,7 @@
 import copy
 import threading
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -60,6 +61,11 @@ def test_things_that_are_not_classifiers(few, model, words):
         ATTACK(model, few.x, few.y)
 
 
+def test_one_image_without_a_batch_is_named(few):
+    with pytest.raises(InputError, match=r"pass x\[None\]"):
+        ATTACK(few.model, few.x[0])
+
+
 def test_settings_are_checked():
     assert PGD(eps="8/255").eps == 8 / 255
     with pytest.raises(InputError, match=r"eps.*norm.*steps"):
@@ -68,8 +74,9 @@ def test_settings_are_checked():
         JSMA(theta=0)
 
 
-def test_one_target_serves_the_whole_batch(few):
-    assert torch.equal(ATTACK(few.model, few.x, target=3), ATTACK(few.model, few.x, target=[3] * 8))
+@pytest.mark.parametrize("target", [3, np.int64(3), torch.tensor(3)])
+def test_one_target_serves_the_whole_batch(few, target):
+    assert torch.equal(ATTACK(few.model, few.x, target=target), ATTACK(few.model, few.x, target=[3] * 8))
 
 
 def test_labels_default_to_the_models_answers(few):

@@ -100,6 +100,17 @@ def test_hop_skip_jump_needs_only_labels_and_closes_in(few):
     torch.testing.assert_close(late, result.distance, rtol=2e-3, atol=0)
 
 
+def test_hop_skip_jump_starts_again_when_its_probes_all_fall_on_one_side():
+    def model(x):
+        """Class 1 is a far region with no speck on its black, or anything bright."""
+        spotless = (x[:, 0] > 0.9) & (x[:, 1:].sum(1) == 0)
+        return torch.eye(2)[(spotless | (x[:, 1:].sum(1) > 2)).long()]
+
+    x = torch.zeros(2, 40)
+    x[1, 0] = 1
+    assert HopSkipJump(queries=1000).run(model, x, [0, 1]).distance[0] < 0.5
+
+
 @pytest.mark.parametrize("theta", [0.3, -0.3, 1])
 def test_jsma_follows_theta_and_respects_gamma(network, theta):
     result = JSMA(theta=theta, gamma=0.036).run(*network)

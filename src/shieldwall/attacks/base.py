@@ -21,7 +21,7 @@ from shieldwall.errors import InputError
 from shieldwall.randomness import derive_seed, generator, isolated_randomness
 from shieldwall.registry import Registry
 from shieldwall.settings import Settings
-from shieldwall.tensors import ArrayLike, as_inputs, as_labels, device_of
+from shieldwall.tensors import ArrayLike, as_inputs, as_labels, as_tensor, device_of
 
 ATTACKS: Registry[type["Attack"]] = Registry("attack")
 
@@ -135,7 +135,10 @@ class Attack(Settings):
         starts = None if start is None else as_inputs(start).detach().to(x.device)
         if starts is not None and starts.shape != x.shape:
             raise InputError(f"start must have the inputs' shape {tuple(x.shape)}, not {tuple(starts.shape)}.")
-        classes = y if target is None else [target] * len(x) if isinstance(target, int) else target
+        classes = y
+        if target is not None:
+            classes = torch.tensor(target) if isinstance(target, int) else as_tensor(target, "targets")
+            classes = classes if classes.ndim else classes.expand(len(x))
         return None if classes is None else as_labels(classes, len(x)).to(x.device, copy=True), starts
 
     def _open(

@@ -15,7 +15,7 @@ PROBES = 64
 
 
 def is_estimator(model: object) -> bool:
-    return not isinstance(model, torch.nn.Module) and hasattr(model, "fit") and hasattr(model, "predict")
+    return not callable(model) and hasattr(model, "fit") and hasattr(model, "predict")
 
 
 class Estimator:

@@ -19,6 +19,11 @@ NOISE_TRIES = 200
 HALVINGS = 10
 MEMORY = 0.8
 """The boundary bends slowly, so each estimate of its normal keeps this share of the earlier evidence."""
+FEWEST_HITS, PATIENCE = 0.1, 2
+"""Clipping can put nearly all probes on the input's side, and then they show no way forward. A walk has stalled
+when a smaller share of them fools for this many steps in a row."""
+DETOUR = 2.5
+"""A stalled walk moves to a new point that is up to this many times as far from the input."""
 CLEARANCE = 1.001
 """The result lies this much beyond the boundary, so that rounding in another batch cannot bring it back."""
 
@@ -43,6 +48,7 @@ class HopSkipJump(Attack, name="hopskipjump"):
         rows, points = walk.begin()
         for step in count(1):
             points = bisect(walk.fools, rows, search.x[rows], points, walk.bisections, self.norm)
+            points = walk.restart_stalled(rows, points)
             spare = walk.left(rows) - walk.bisections - 3
             rows, points, spare = (values[spare >= 2] for values in (rows, points, spare))
             if not len(rows):
@@ -57,6 +63,7 @@ class _Walk:
         self.search, self.norm, self.budget = search, norm, budget - 1
         self.features = search.x[0].numel()
         self.evidence = torch.zeros_like(search.x).flatten(1)
+        self.blind_steps = torch.zeros_like(search.rows)
         # The probes' radius is this share of the distance; the boundary must be found more finely still.
         self.reach = min(4 / self.features**0.5, 0.15)
         self.bisections = max(math.ceil(math.log2(self.features)), 8) + (norm == "linf")
@@ -95,6 +102,21 @@ class _Walk:
         rows = rows[search.fooled[rows]]
         return rows, search.best[rows]
 
+    def restart_stalled(self, rows: Tensor, points: Tensor) -> Tensor:
+        """A walk that has stalled looks for the boundary from noise, and goes on from there unless that is far."""
+        stalled = (self.blind_steps[rows] >= PATIENCE).nonzero()[:, 0]
+        if not len(stalled):
+            return points
+        noise = self._noise(len(stalled), uniform=True)
+        fooled = self.fools(rows[stalled], noise)
+        stalled, noise = stalled[fooled], noise[fooled]
+        x = self.search.x[rows[stalled]]
+        fresh = bisect(self.fools, rows[stalled], x, noise, self.bisections, self.norm)
+        near = length(fresh - x, self.norm) < DETOUR * length(points[stalled] - x, self.norm)
+        self.blind_steps[rows[stalled]] = 0
+        self.evidence[rows[stalled[near]]] = 0
+        return points.index_copy(0, stalled[near], fresh[near])
+
     def _noise(self, samples: int, uniform: bool) -> Tensor:
         """Many models give all uniform noise one class, so later tries are specks of random density."""
         x, generator = self.search.x, self.search.generator
@@ -120,6 +142,7 @@ class _Walk:
                 toward[group] += sums[:, 0]
                 total[group] += sums[:, 1]
                 hits[group] += sides.sum((1, 2))
+        self.blind_steps[rows] = (self.blind_steps[rows] + 1) * (hits < FEWEST_HITS * probes)
         # Subtracting the mean lowers the variance, but would leave nothing when all probes agree.
         baseline = torch.where((hits == 0) | (hits == probes), 0.5, hits / probes)
         evidence = (toward - baseline[:, None] * total) / radius[:, None].clamp_min(TINY)

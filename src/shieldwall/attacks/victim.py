@@ -146,11 +146,13 @@ def _checked_output(model: Function, example: Tensor) -> Tensor:
     try:
         with torch.no_grad():
             output = _call(model, example)
-    except RuntimeError as error:
+    except (RuntimeError, ValueError, IndexError) as error:
         shape = tuple(example.shape[1:])
         hint = ""
         if len(shape) == 3 and shape[2] <= 4 < shape[0]:
             hint = f" If channels come last, pass x.permute(0, 3, 1, 2), of shape {(shape[2], *shape[:2])}."
+        elif len(shape) == 2:
+            hint = " If x is one image, pass x[None]. If it holds gray images without a channel, pass x[:, None]."
         raise InputError(f"The model failed on samples of shape {shape}: {error}.{hint}") from error
     if not isinstance(output, Tensor) or output.ndim not in (1, 2) or len(output) != len(example):
         got = f"shape {tuple(output.shape)}" if isinstance(output, Tensor) else f"a {type(output).__name__}"
