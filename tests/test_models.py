@@ -108,6 +108,43 @@ def test_shake_shake_mixes_one_way_forward_and_another_backward():
     assert (block.eval()(torch.zeros(500, 8, 1, 1)) == 0.5).all()
 
 
+@pytest.mark.parametrize(("width", "channels_last"), [(4, False), (16, True)])
+def test_narrow_strided_shortcuts_avoid_the_layout_that_crashes_torch(width, channels_last):
+    model, data, seen = sw.models.create(f"shake_shake(depth=8, width={width})", (3, 10, 11), 3), bars(8, COLORS), []
+    model[1].register_forward_hook(lambda layer, *_: seen.append(not layer.weight.is_contiguous()))
+    sw.models.fit(model, lambda _: data.samples, data.labels, sw.models.Training(epochs=2), seed=0, static=True)
+    assert set(seen) == {channels_last}
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (None, "must give a torch module"),
+        (nn.Flatten(), "no weights to train"),
+        (nn.Linear(5, 3), "failed on samples of shape"),
+        (network(1000), r"shape \(2, 3\), not shape \(2, 1000\)"),
+    ],
+)
+def test_a_faulty_architecture_is_refused_before_the_training(plugins, tmp_path, model, message):
+    sw.models.register(name="faulty")(lambda input_shape, classes: model)
+    with pytest.raises(sw.InputError, match=message):
+        sw.build(bars(30, COLORS), transforms="png_1", arch="mlp+faulty", output=tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_lazy_layers_are_trained_and_stored(plugins, tmp_path):
+    sw.models.register(name="lazy")(lambda input_shape, classes: nn.Sequential(nn.Flatten(), nn.LazyLinear(classes)))
+    data = bars(30, COLORS)
+    sw.build(data, transforms="png_1", arch="lazy", augment="none", output=tmp_path, **QUICK)
+    assert torch.equal(sw.load(tmp_path, "cpu").predict(data.samples), data.labels)
+
+
+@pytest.mark.parametrize("settings", [{"preset": "athena-72"}, {"preset": "pgd-at", "eps": 0.01}])
+def test_a_lone_member_takes_a_presets_training_but_not_its_pool(settings):
+    quick = {"arch": "mlp(width=16)", "epochs": 3, "batch_size": 16, "augment": "none", "validation": 0.3} | QUICK
+    assert sw.train_member("png_1", bars(90, COLORS), **settings, **quick).name == "png_1"
+
+
 def test_the_svm_reaches_libsvms_optimum(digit_splits, test_digits):
     train = digit_splits[0].limited(600)
     ours = sw.train_member("identity", train, arch="svm", epochs=200, validation=0, **QUICK)
@@ -239,6 +276,13 @@ class TestScikitLearn:
         leads = model.decision_function(x.flatten(1).numpy()) * (2 * y[:30].numpy() - 1)
         report = sw.evaluate(model, x, y[:30], eps=0.1, effort=0.03, labels=30, progress=False)
         assert report.robust_accuracy == pytest.approx((leads > 0.1 * np.abs(model.coef_).sum()).mean())
+
+    def test_a_function_that_also_has_fit_and_predict_is_called(self):
+        def model(x):
+            return x.flatten(1)
+
+        model.fit = model.predict = None
+        assert sw.attacks.PGD(eps=1).run(model, self.X[:4]).success.all()
 
     def test_mistakes_are_named(self):
         with pytest.raises(sw.InputError, match="not a fitted classifier"):

@@ -37,9 +37,9 @@ class Trainer:
         self.training, self.validation = split_for_build(data, settings.limit, settings.validation, settings.seed)
         self.settings, self.device = settings, device
         self.images, self.color = len(data.input_shape) == 3, sizes.is_color(data.input_shape)
-        archs = kinds(settings.arch or sizes.usual_arch(data.input_shape, device))
-        self.arch = archs[0]
-        self._arch_of = dict(zip(settings.pool(), cycle(archs)))
+        self._archs = kinds(settings.arch or sizes.usual_arch(data.input_shape, device))
+        self.arch = self._archs[0]
+        self._arch_of = dict(zip(settings.pool(), cycle(self._archs)))
         self._init = Weights(settings.init) if settings.init else None
         self.seconds_an_epoch = 0.0
         """That of the latest member."""
@@ -50,11 +50,17 @@ class Trainer:
             )
         if "shift" in settings.augment and not self.images:
             raise InputError(f"augment={settings.augment} is for images. Leave it out.")
-        for arch in archs if self._init else archs[1:]:
-            self._create(self.blueprint(get("identity"), arch), seed=0)
+
+    def try_out(self) -> None:
+        """Run each architecture and transformation once, so that one that does not suit the data fails now."""
+        for arch in self._archs:
+            blueprint = self.blueprint(get("identity"), arch)
+            blueprint.check(self._create(blueprint, seed=0), self.device)
+        for transform in self.settings.pool().values():
+            self.blueprint(transform)
 
     def blueprint(self, transform: Transform, arch: str | None = None) -> Blueprint:
-        """The model for this transformation's output. Settings that do not suit the data fail here, at once."""
+        """The model for this transformation's output."""
         shape = transform(self.training.samples[:1], seed=0).shape[1:]
         return Blueprint.of(arch or self.arch, shape, len(self.training.classes))
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import torch
 
 from shieldwall.building.hardening import MIN_VALIDATION, Hardening
 from shieldwall.building.members import Trainer
+from shieldwall.building.presets import Preset
 from shieldwall.building.settings import UNDEFENDED, BuildSettings
 from shieldwall.building.spreading import send_trainer, train_all
 from shieldwall.building.workshop import Workshop
@@ -32,6 +34,14 @@ from shieldwall.transforms import Transform, get
 
 CALIBRATION_SAMPLES, CALIBRATION_VALUES = 2000, 2**27
 UNDEFENDED_SHARE, UNDEFENDED_SECONDS = 0.03, 2
+
+
+class _OneMember(BuildSettings):
+    """A preset says how it is trained, and adds no members of its own."""
+
+    @property
+    def kind(self) -> Preset:
+        return replace(super().kind, transforms=())
 
 
 def build(
@@ -93,7 +103,9 @@ def train_member(
     **settings: Any,
 ) -> Member:
     """One member for `Defense.add` or `Defense.replace`, from `build`'s arguments. With `eps`, it is hardened."""
-    chosen = BuildSettings(transforms=[transform], **settings)
+    if "transforms" in settings:
+        raise InputError("train_member takes one transformation, as its first argument. For several, use build.")
+    chosen = _OneMember(transforms=[transform], **settings)
     dataset = labeled_samples(data, labels, classes, "train", size=size, signals=signals, progress=progress)
     trainer = Trainer(dataset, chosen, choose_device(device))
     _check_feasible(trainer)
@@ -117,9 +129,7 @@ def add_detector(defense: Defense, validation: Dataset, kind: Any, false_alarm: 
 def _check_feasible(trainer: Trainer) -> None:
     """Whatever can be known to fail does so before the training, and before anything is written."""
     settings, held = trainer.settings, len(trainer.validation)
-    trainer.blueprint(get("identity")).create()
-    for transform in settings.pool().values():
-        trainer.blueprint(transform)
+    trainer.try_out()
     needed = MIN_VALIDATION if settings.kind.training != "plain" else 0
     if settings.detector != "none" and {"detector", "false_alarm"} & settings.model_fields_set:
         needed = max(needed, samples_needed(settings.false_alarm))

@@ -6,8 +6,10 @@ from typing import Any, Self, TypeVar, overload
 
 import torch
 from pydantic import PositiveInt
-from torch import nn
+from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
+from shieldwall.errors import InputError
 from shieldwall.models.training import LEARNING_RATE, Loss, Training
 from shieldwall.notation import parse_call
 from shieldwall.parameters import check_parameters
@@ -81,7 +83,31 @@ class Blueprint(Settings):
     def create(self, seed: int = 0) -> nn.Module:
         parameters = _resolve(self.name, self.parameters)
         with isolated_randomness(seed, torch.device("cpu")), torch.inference_mode(False):
-            return ARCHITECTURES[self.name].function(self.input_shape, self.classes, **parameters)
+            model = ARCHITECTURES[self.name].function(self.input_shape, self.classes, **parameters)
+            if not isinstance(model, nn.Module):
+                raise InputError(f"The architecture {self.name} must give a torch module, not {type(model).__name__}.")
+            if any(map(is_lazy, model.parameters())):
+                # Lazy layers get their weights from the first call.
+                model.eval()(torch.zeros(2, *self.input_shape))
+                model.train()
+        return model
+
+    def check(self, model: nn.Module, device: torch.device) -> None:
+        """Refuse a `model` that cannot be trained to give one logit a class. It is left on `device`, in eval mode."""
+        title, wanted = f"The architecture {self.name}", (2, self.classes)
+        if not any(each.requires_grad for each in model.parameters()):
+            raise InputError(f"{title} has no weights to train. Leave its last layer unfrozen.")
+        try:
+            with torch.no_grad(), isolated_randomness(0, device):
+                output = model.to(device).eval()(torch.rand(2, *self.input_shape, device=device))
+        except (RuntimeError, ValueError) as error:
+            raise InputError(
+                f"{title} failed on samples of shape {self.input_shape}: {str(error).rstrip('.')}. "
+                "Make it follow its input_shape, or give --size."
+            ) from error
+        if not isinstance(output, Tensor) or output.shape != wanted:
+            got = f"shape {tuple(output.shape)}" if isinstance(output, Tensor) else type(output).__name__
+            raise InputError(f"{title} must give one logit a class: for 2 samples, shape {wanted}, not {got}.")
 
 
 def create(text: str, input_shape: Sequence[int], classes: int, seed: int = 0) -> nn.Module:

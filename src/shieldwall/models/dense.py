@@ -7,10 +7,11 @@ from pydantic import Field
 from torch import nn
 
 from shieldwall.models.architecture import register
+from shieldwall.models.layers import Shape
 
 
 @register(learning_rate=5e-3, static=True)
-def mlp(input_shape: tuple[int, ...], classes: int, width: Annotated[int, Field(ge=1, le=4096)] = 256) -> nn.Module:
+def mlp(input_shape: Shape, classes: int, width: Annotated[int, Field(ge=1, le=4096)] = 256) -> nn.Module:
     """Two hidden dense layers, for inputs that are not images."""
     return nn.Sequential(
         nn.Flatten(),

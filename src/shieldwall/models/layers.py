@@ -27,5 +27,5 @@ class Normalize(nn.Module):
 
 def image_shape(name: str, shape: Shape) -> Shape:
     if len(shape) != 3:
-        raise InputError(f"{name} takes C x H x W images, not samples of shape {shape}.")
+        raise InputError(f"{name} takes C x H x W images, not samples of shape {shape}. Use --arch mlp.")
     return shape

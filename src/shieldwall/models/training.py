@@ -22,6 +22,8 @@ from shieldwall.settings import Settings
 MIN_EPOCHS, MAX_EPOCHS, MIN_STEPS = 2, 30, 400
 WARM_UP = 0.2
 LEARNING_RATE = 3e-3
+# The floats in a vector: AVX-512 has 16, and AVX2 has 8.
+VECTOR_LANES = 16
 
 Loss = Callable[[Any, Tensor, Tensor, int], Tensor]
 """From a model, a batch, its labels and the number of training samples to the value to minimize."""
@@ -122,7 +124,7 @@ def fit(
         full_precision(device),
     ):
         model.to(device).zero_grad()
-        if static or _takes_channels_last(model):
+        if _takes_channels_last(model, static):
             model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         optimizers = Optimizers(model, training.optimizer, training.weight_decay, device, training.in_half(device))
         replay, done = Replay(learn, device, static), 0.0
@@ -157,7 +159,15 @@ def _batches(inputs: Callable[[int], Rows], labels: Tensor, epochs: int, steps: 
             yield x[rows], labels[rows]
 
 
-def _takes_channels_last(model: nn.Module) -> bool:
+def _takes_channels_last(model: nn.Module, static: bool) -> bool:
     """The faster layout is safe with torch's own layers; a custom one may call `view`, which it breaks."""
     stock = all(type(part).__module__.startswith("torch.nn") for part in model.modules())
-    return stock and all(parameter.ndim <= 4 for parameter in model.parameters())
+    flat = all(parameter.ndim <= 4 for parameter in model.parameters())
+    return (static or stock) and flat and not any(map(_crashes_channels_last, model.modules()))
+
+
+def _crashes_channels_last(layer: nn.Module) -> bool:
+    """On a CPU, torch 2.13 corrupts memory in the weight gradient of a narrow, strided 1 x 1 convolution."""
+    if not isinstance(layer, nn.Conv2d) or not layer.weight.is_cpu:
+        return False
+    return layer.kernel_size == (1, 1) and layer.stride != (1, 1) and layer.in_channels < VECTOR_LANES

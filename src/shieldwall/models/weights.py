@@ -30,7 +30,10 @@ class Weights:
         try:
             self.tensors = safetensors.torch.load_file(path)
         except safetensors.SafetensorError as error:
-            raise InputError(f"{path} is not a whole safetensors file ({error}). Download or save it again.") from None
+            raise InputError(
+                f"{path} is not a whole safetensors file ({error}). Download it again, or save the model's "
+                "state_dict() with safetensors.torch.save_file."
+            ) from None
 
     def load_into(self, model: nn.Module, any_head: bool = False) -> nn.Module:
         """`model` with these weights, in eval mode. With `any_head`, a last layer that they lack stays as it is."""
