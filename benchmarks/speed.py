@@ -34,7 +34,7 @@ from tests import reference_transforms as reference
 POOL = ("shift_left", "filter_median", "jpeg_80")
 MANY, EPS = 10_000, 0.3
 # For each kind of image: its shape, and the samples to train on, to attack, and for a slow peer to predict.
-KINDS = {"gray": ((1, 28, 28), MANY, MANY, 2000), "color": ((3, 224, 224), 128, 16, 64)}
+KINDS = {"gray": ((1, 28, 28), MANY, MANY, 2000), "color": ((3, 224, 224), 208, 16, 64)}
 
 
 def row(feature, through, cost, peer=None, seconds=None):
@@ -56,6 +56,8 @@ def images(count, shape, classes, seed):
 class Workload:
     def __init__(self, kind, classes, folder):
         shape, trained, self.attacked, self.sampled = KINDS[kind]
+        # Enough steps to learn something: a constant model would survive every attack.
+        self.batch = min(128, trained // 16)
         self.training, self.test = images(trained, shape, classes, 1), images(MANY, shape, classes, 2)
         self.folder, self.data, self.stored = folder, folder / "data.npz", folder / "defense"
         x_test, y_test = (each[: self.attacked] for each in self.test)
@@ -73,9 +75,11 @@ class Workload:
 
     def build(self):
         pool, feature = [word for name in POOL for word in ("--transform", name)], f"build, {len(self.training[1]):,}"
-        row(feature, "CLI", shieldwall("build", self.data, *pool, "--epochs", 2, "-o", self.stored))
+        (config := self.folder / "build.toml").write_text(f"epochs = 2\nbatch_size = {self.batch}")
+        row(feature, "CLI", shieldwall("build", self.data, *pool, "--config", config, "-o", self.stored))
         self.defense = sw.load(self.stored, "cpu")
-        cost = timed(sw.build, *self.training, classes=self.names, transforms=POOL, epochs=2, progress=False)
+        settings = {"transforms": POOL, "epochs": 2, "batch_size": self.batch}
+        cost = timed(sw.build, *self.training, classes=self.names, **settings, progress=False)
         row(feature, "library", cost, "OpenCV and a plain loop", timed(self._train_plainly).seconds)
 
     def _train_plainly(self):
@@ -86,7 +90,7 @@ class Workload:
                 inputs = reference.apply(reference.ATHENA_72[member.name], channels_last(inputs))
                 inputs = torch.from_numpy(inputs).permute(0, 3, 1, 2).contiguous()
             optimizer = torch.optim.AdamW(model.parameters())
-            for rows in (rows for _ in range(2) for rows in torch.randperm(len(y)).split(128)):
+            for rows in (rows for _ in range(2) for rows in torch.randperm(len(y)).split(self.batch)):
                 optimizer.zero_grad()
                 F.cross_entropy(model(inputs[rows]), y[rows]).backward()
                 optimizer.step()

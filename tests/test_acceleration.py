@@ -212,3 +212,12 @@ def test_an_error_on_a_worker_thread_reaches_the_caller():
 def test_importing_does_not_load_numba():
     code = "import sys, shieldwall.acceleration, shieldwall.attacks; sys.exit('numba' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.fixture(autouse=True)
+def two_threads():
+    """The kernels share their work out, which one thread would leave untested."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(threads)

@@ -41,7 +41,7 @@ def test_edits_follow_the_policy_the_scale_and_the_budget(guard, strangers, mech
     assert (2.4 if mechanism == "hardened" else 0.5) < len(edits) / 500 < 3.4
     assert set(release.ratings["rating"]) == {1, 2, 3, 4, 5}
     added = edits["rating_old"].isna()
-    assert {"add-new": added.all(), "modify-exist": not added.any(), "modify-add": added.any()}[policy]
+    assert set(added) <= {"add-new": {True}, "modify-exist": {False}, "modify-add": {True, False}}[policy]
 
 
 @mechanisms

@@ -38,7 +38,7 @@ def build(
     size: Size = None,
     signals: Annotated[bool, Parameter(show_default=False)] = False,
     strategy: Strategy = None,
-    epochs: int | None = None,
+    epochs: float | None = None,
     validation: float | None = None,
     sigma: float | None = None,
     detector: str | None = None,
