@@ -6,6 +6,7 @@ import logging
 import torch
 from torch import Tensor, nn
 
+from shieldwall.acceleration.allocator import keep_freed_memory
 from shieldwall.acceleration.precision import full_precision
 from shieldwall.acceleration.rewriting import rewrite
 from shieldwall.acceleration.threads import openmp
@@ -27,6 +28,7 @@ def accelerate(model: nn.Module, example: Tensor) -> nn.Module:
     The copy is checked against `model` on the first samples of `example`, and is meant for inputs of that
     type and device. A rewrite that fails the check is logged, and a plainer one takes its place.
     """
+    keep_freed_memory()
     with torch.inference_mode(False), full_precision(example.device):
         plain = _shallow_twin(model)
         probe = _dithered(example[:2])

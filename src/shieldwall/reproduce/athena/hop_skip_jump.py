@@ -24,7 +24,7 @@ MILESTONES, SHOWN = (100, 200, 500, 1000, 2000, 5000), 6
 RATIO_KEY = "distance_drop_ratio"
 TEXT = (
     "Median distances over the samples that both targets get right when clean, and on which both were fooled. The "
-    "paper takes means, but a few walks stall where they began, and would decide them. The distance drop ratio is how "
+    "paper takes means, but one walk that stalls far away would decide them. The distance drop ratio is how "
     "much farther the attacker must stay from ATHENA, as a multiple of the distance for the undefended model. The "
     "targets are those of the transfer study. Under each example is its distance."
 )
