@@ -27,7 +27,7 @@ from benchmarks import privacy
 from benchmarks.athena import channels_last, reference_predict
 from benchmarks.attack_peers import Peers
 from benchmarks.server import serving
-from benchmarks.timing import python, shieldwall, spelled, timed
+from benchmarks.timing import peak_of, python, shieldwall, spelled, timed
 from shieldwall.report.sheets import png_bytes, to_picture
 from tests import reference_transforms as reference
 
@@ -113,8 +113,7 @@ class Workload:
         with serving(self.stored) as (process, port):
             for count in (1, MANY):
                 cost = timed(_infer, http.client.HTTPConnection("127.0.0.1", port), self.test[0][:count])
-                peak = int(Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
-                row(f"predict, {count:,}", "server", cost._replace(gigabytes=peak / 1e9))
+                row(f"predict, {count:,}", "server", cost._replace(gigabytes=peak_of(process.pid)))
 
     def attack(self):
         model, attack = self.defense.undefended.model.requires_grad_(False), sw.attacks.PGD(eps=0.03, steps=10)

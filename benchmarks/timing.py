@@ -30,7 +30,7 @@ def timed(function, *arguments, **options):
         start = time.perf_counter()
         function(*arguments, **options)
         times.append(time.perf_counter() - start)
-    return Cost(min(times), _peak(Path("/proc/self/status").read_text()))
+    return Cost(min(times), peak_of("self"))
 
 
 def python(code, *arguments, **options):
@@ -44,6 +44,10 @@ def python(code, *arguments, **options):
 
 def shieldwall(*words, **options):
     return python("from shieldwall.cli import main; sys.exit(main())", *words, **options)
+
+
+def peak_of(process):
+    return _peak(Path(f"/proc/{process}/status").read_text())
 
 
 def _peak(status):

@@ -60,6 +60,7 @@ class Outcome(NamedTuple):
     def gathered(cls, parts: Iterable[tuple[Array, "Outcome"]], users: int) -> Self:
         """From those of some of the users, each with their positions."""
         edits, unreachable = [np.empty((3, 0), np.int64)], np.zeros(users, np.int16)
-        for rows, (own, unreachable[rows]) in parts:
+        for rows, (own, counts) in parts:
+            unreachable[rows] = counts
             edits.append(np.stack([rows[own.users], own.items, own.levels]))
         return cls(Edits(*np.hstack(edits)), unreachable)

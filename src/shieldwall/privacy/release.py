@@ -82,7 +82,7 @@ class Release:
         if counts["unknown_items"]:
             notes.append(
                 f"The guard cannot judge {counted(counts['unknown_items'], 'item')} that it never or rarely saw, with "
-                f"{counts['ratings_of_unknown_items'] / self.source.ratings.levels.nnz:.1%} of the ratings."
+                f"{self._unknown_share:.1%} of the ratings."
             )
         if request.locked and (idle := sorted(set(request.locked) - set(self.edited.ratings.items.to_pylist()))):
             notes.append(f"Locked, but in neither the ratings nor the guard: {listed(idle)}.")
@@ -96,15 +96,16 @@ class Release:
         return notes + (expectations.explain(request) if expectations else ["This setting was not measured."])
 
     @property
+    def _unknown_share(self) -> float:
+        return self.counts["ratings_of_unknown_items"] / self.source.ratings.levels.nnz
+
+    @cached_property
     def _difference(self) -> str:
         """Why the measured figure for this setting does not describe these users, if it does not."""
         expectations, counts = self.description.expectations, self.counts
         if not (expectations and (found := expectations.find(self.request)) and self.source.ratings.levels.nnz):
             return ""
-        if (
-            counts["ratings_of_unknown_items"] / self.source.ratings.levels.nnz
-            > expectations.unknown_share + MORE_UNKNOWN
-        ):
+        if self._unknown_share > expectations.unknown_share + MORE_UNKNOWN:
             return "the guard knows too few of their items. Fit it on users like these."
         # A few users may rightly get far more or fewer edits than the mean.
         raters = counts["users"] - counts["users_without_ratings"]

@@ -27,10 +27,8 @@ class Bench:
         self.editor = groups.guard.editor(settings, list(policies), pool, advance)
         names = list({each.mechanism for each in grid} & set(BASELINES))
         self._baselines = dict(zip(names, pool.map(lambda name: BASELINES[name].fit(groups.guard), names), strict=True))
-        self.trial, self.recommender = (
-            Trial(groups, attackers, settings.seed, pool),
-            Recommender(groups, settings.seed),
-        )
+        self.trial = Trial(groups, attackers, settings.seed, pool)
+        self.recommender = Recommender(groups, settings.seed)
 
     def measure(self, setting: Setting) -> Measurement:
         protection = self.protection(setting)

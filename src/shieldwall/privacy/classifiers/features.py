@@ -15,6 +15,11 @@ def owners(matrix: csr_array) -> Array:
     return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
 
 
+def places(users: Array) -> Array:
+    """Each entry's place among its user's, from 0. `users` is sorted."""
+    return np.arange(len(users)) - np.searchsorted(users, users)
+
+
 def keeping(matrix: csr_array, kept: Array) -> csr_array:
     """`kept` has a flag for each stored value."""
     starts = np.append(0, kept.cumsum())[matrix.indptr].astype(matrix.indptr.dtype)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from shieldwall.privacy.batch import Batch
-from shieldwall.privacy.classifiers.features import one_hot, owners
+from shieldwall.privacy.classifiers.features import one_hot, owners, places
 from shieldwall.privacy.classifiers.tallies import Tallies
 from shieldwall.privacy.draws import BLIND, uniforms
 from shieldwall.privacy.ratings import Array
@@ -42,7 +42,7 @@ def additions(batch: Batch, budgets: Array, raters: Array) -> tuple[Array, Array
     users, cumulative = np.repeat(np.arange(len(counts)), counts), (raters * batch.free[: len(raters)]).cumsum()
     if not (len(users) and cumulative[-1]):
         return users[:0], users[:0]
-    turns = (np.arange(len(users)) - np.searchsorted(users, users) + 1).astype(np.uint64)
+    turns = (places(users) + 1).astype(np.uint64)
     items = np.searchsorted(cumulative, uniforms(batch.keys[users], BLIND + turns) * cumulative[-1], side="right")
     new = batch.levels[users, items] == 0
     return users[new], items[new]

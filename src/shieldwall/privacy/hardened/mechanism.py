@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from shieldwall.privacy.batch import Batch, Edits, Outcome
-from shieldwall.privacy.classifiers.features import level_counts, owners
+from shieldwall.privacy.classifiers.features import level_counts, owners, places
 from shieldwall.privacy.draws import LEVEL, pick, uniforms
 from shieldwall.privacy.hardened import blind, scorer
 from shieldwall.privacy.hardened.candidates import Candidates
@@ -52,14 +52,14 @@ class Hardened:
             users, items, added = users[first], items[first], added[first]
         if request.max_edits is not None:
             order = np.argsort(users, kind="stable")
-            kept = order[np.arange(len(order)) - np.searchsorted(users[order], users[order]) < request.max_edits]
+            kept = order[places(users[order]) < request.max_edits]
             users, items, added = users[kept], items[kept], added[kept]
         levels = np.zeros(len(users), np.uint8)
         levels[added] = _likely_levels(knowledge, batch, users[added], items[added])
         return Outcome(Edits(users, items, levels), (stuck | (request.max_edits == 0)) * (len(knowledge.prior) - 1))
 
     def _guided(self, knowledge: Knowledge, batch: Batch, request: Request) -> tuple[Array, Array, Array, Array]:
-        """The edits' users, items and whether they add, the best first. Then whether each user has none open."""
+        """The edits' users, items and whether they add, under a cap the best first. Then which users have none open."""
         tactic, budgets = self.tactics[request.policy], request.budgets(batch.sizes).clip(max=self.guided_budget)
         candidates = Candidates.of(knowledge, batch, knowledge.beliefs(batch.levels), budgets, request.adds)
         users, scores = candidates.users, allowed_scores(tactic.weights, candidates, budgets, request, batch.free)
@@ -68,7 +68,8 @@ class Hardened:
         else:
             margins = scores - np.interp(np.log(budgets[0]), np.log(CALIBRATED_BUDGETS), tactic.thresholds)
         made = np.flatnonzero(candidates.draws < scorer.chances(margins))
-        made = made[np.argsort(-scores[made], kind="stable")]
+        if request.max_edits is not None:
+            made = made[np.argsort(-scores[made], kind="stable")]
         stuck = np.bincount(users[np.isfinite(scores)], minlength=len(budgets)) == 0
         return users[made], candidates.items[made], candidates.added[made], stuck
 

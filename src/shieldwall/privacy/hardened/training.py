@@ -13,7 +13,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from shieldwall.privacy.batch import Batch
-from shieldwall.privacy.classifiers.features import first_columns
+from shieldwall.privacy.classifiers.features import first_columns, keeping
 from shieldwall.privacy.hardened import scorer
 from shieldwall.privacy.hardened.blind import guided_budget
 from shieldwall.privacy.hardened.candidates import Candidates
@@ -121,8 +121,8 @@ def _improvement(
     scores = _scores(weights, candidates, request)
     chances = scorer.chances(scores - _threshold(scores, request, len(partner.labels)))
     present = (candidates.draws < chances) == candidates.added
-    starts = np.append(0, present.cumsum())[candidates.starts]
-    release = csr_array((np.ones(starts[-1], np.float32), candidates.items[present], starts), partner.levels.shape)
+    offered = csr_array((np.ones(len(present), np.float32), candidates.items, candidates.starts), partner.levels.shape)
+    release = keeping(offered, present)
     slopes = chances * (1 - chances)
     open_ = np.flatnonzero(slopes > SETTLED)
     gains = attacker.gains(release, partner.labels, candidates.users[open_], candidates.items[open_], present[open_])

@@ -8,7 +8,7 @@ import numpy as np
 from shieldwall.reproduce.attriguard.lab import ADAPTIVE, BEST, NETWORK, TWIN, UNAWARE
 from shieldwall.reproduce.claims import Claim, Finding
 from shieldwall.reproduce.results import Results
-from shieldwall.reproduce.rows import Rows
+from shieldwall.reproduce.rows import Row, Rows
 
 BUDGET, CUT, SLACK = 4, 0.75, 0.05
 BASELINES = ("blurme", "chisquare", "qpm", "ldp")
@@ -43,10 +43,12 @@ def at_equal_protection(rows: Rows) -> tuple[float, Rows]:
         points = list(rows.where(mechanism=("none", name)).by("budget").values())
         accuracies = [each.mean("accuracy") for each in points]
         first = next((index for index, accuracy in enumerate(accuracies) if accuracy <= goal), None)
-        row = {"mechanism": name}
-        for key in ("edits", "precision", "ndcg") if first is not None else ():
-            around = [first or 0, max(0, (first or 0) - 1)]
-            row[key] = float(np.interp(goal, [accuracies[i] for i in around], [points[i].mean(key) for i in around]))  # type: ignore[assignment]
+        row: Row = {"mechanism": name}
+        if first is not None:
+            around = first, max(0, first - 1)
+            for key in ("edits", "precision", "ndcg"):
+                figures = [points[index].mean(key) for index in around]
+                row[key] = float(np.interp(goal, [accuracies[index] for index in around], figures))
         matched.append(row)
     return goal, Rows(matched)
 
