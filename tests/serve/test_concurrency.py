@@ -1,7 +1,7 @@
 import json
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import pytest
 import torch
@@ -77,12 +77,14 @@ def test_batch_mates_may_differ_or_fail(serve, message, tiny, x):
 @pytest.mark.parametrize(("limit", "room"), [({"max_queue": 3}, 3), ({"max_body": 2**-6}, 8)])
 def test_a_full_queue_answers_429_and_recovers(serve, message, x, limit, room):
     jam, body = Jam(serve(**limit)), json.dumps(message(x[:1])).encode().ljust(2**14)
-    jam.send(*[body] * room)
-    refused = jam.client.post("infer", content=body)
+    jam.send(*[body] * (room + 1))
+    # Whichever body arrives last is refused. The others are held.
+    refused = next(as_completed(jam.sent, timeout=20)).result()
     assert (refused.status_code, refused.headers["Retry-After"]) == (429, "1")
     assert "queue is full" in refused.json()["error"]
     assert jam.client.get("ready").status_code == 200
-    assert [each.status_code for each in (*jam.release(), jam.client.post("infer", content=body))] == [200] * (room + 1)
+    assert sorted(each.status_code for each in jam.release()) == [200] * room + [429]
+    assert jam.client.post("infer", content=body).status_code == 200
 
 
 def test_a_reload_may_change_shape_and_classes_under_waiting_requests(serve, message, make_defense, tiny, x, tmp_path):
