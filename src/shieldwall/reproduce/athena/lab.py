@@ -91,7 +91,8 @@ class Lab:
 
     def substitute(self, x: Tensor, labels: Tensor) -> Defense:
         """A model like the undefended one, trained on these labels for as many steps as a baseline."""
-        settings = self._settings("model", longer=True)
+        # Under the lab's seed it would begin with the undefended model's own initial weights, and transfer too well.
+        settings = self._settings("model", longer=True) | {"seed": self.seed_for("substitute")}
         if self.scale.baseline_epochs:
             settings["epochs"] *= max(1, len(self._split[0]) // len(x))
         member = train_member("identity", x, labels, classes=self.test.classes, validation=0, **settings)
