@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from shieldwall.acceleration.kernels import direct, sparse, winograd
+from shieldwall.acceleration.kernels import direct, sparse, unpooling, winograd
 from shieldwall.acceleration.kernels.gating import Array
 from shieldwall.acceleration.kernels.simd import LANES
 from shieldwall.acceleration.memory import empty, huge, packed, padded
@@ -56,7 +56,7 @@ class Convolution(Stage):
         if self.by_winograd:
             share_out(winograd.convolve, len(x), work // 2, x, NO_ROUTES, 1, self._transformed, *rest)
         else:
-            share_out(direct.convolve, len(x), 2 * work, x, self._taps, self.stride, *rest)
+            share_out(direct.convolve, len(x), 2 * work, x, *self._taps, self.stride, *rest)
         return np.ascontiguousarray(out[..., : self.filters]), (x.shape, routes)
 
     def backward(self, gradient: Array, memo: Any) -> Array:
@@ -69,15 +69,29 @@ class Convolution(Stage):
         if self.by_winograd and math.prod(gradient.shape[1:3]) >= 2 * tiles:
             layer = (self._flipped, np.zeros(self.channels, np.float32), 2 - self.padding, False, 1)
             share_out(winograd.convolve, len(out), work // 2, gradient, routes, self.pool, *layer, out, NO_ROUTES)
+        elif self.pool == 1:
+            share_out(direct.convolve_back, len(out), 2 * work, gradient, routes, *self._taps_back, out)
         else:
             patches = (self._footprints, self.reach, self.stride * self.pool, self.padding)
-            share_out(direct.spread_back, len(out), 2 * work, gradient, routes, *patches, out)
+            share_out(unpooling.spread_back, len(out), 2 * work, gradient, routes, *patches, out)
         return out
 
     @cached_property
-    def _taps(self) -> Array:
-        grouped = self.weight.reshape(-1, LANES, *self.weight.shape[1:]).transpose(0, 3, 4, 2, 1)
-        return packed(grouped).reshape(len(grouped), self.size, -1, LANES)
+    def _taps(self) -> tuple[Array, Array, Array]:
+        return _listed(self.weight.transpose(0, 2, 3, 1))
+
+    @cached_property
+    def _taps_back(self) -> tuple[Array, Array, Array, int, int, int, int]:
+        # With few channels, a larger tile fills the lanes.
+        step = max(1, math.isqrt(LANES // self.channels) // self.stride)
+        block, lead = step * self.stride, max(0, (self.size - 1 - self.padding) // self.stride)
+        span = lead + (block - 1 + self.padding) // self.stride + 1
+        # The place in the filter that joins each pixel of a tile to each output, or else a place that holds zero.
+        places = np.arange(block)[:, None] + self.padding - self.stride * (np.arange(span) - lead)
+        places = np.where((places >= 0) & (places < self.size), places, self.size)
+        weight = np.pad(self.weight.transpose(2, 3, 1, 0), [(0, 1), (0, 1), (0, 0), (0, 0)])
+        filters = weight[places[:, None, :, None], places[None, :, None, :]].transpose(0, 1, 4, 2, 3, 5)
+        return *_listed(padded(filters.reshape(-1, *filters.shape[3:]), LANES)), block, step, lead, span
 
     @cached_property
     def _footprints(self) -> Array:
@@ -95,6 +109,14 @@ class Convolution(Stage):
     @cached_property
     def _flipped(self) -> Array:
         return _winograd_filters(self.weight.transpose(1, 0, 2, 3)[..., ::-1, ::-1])
+
+
+def _listed(filters: Array) -> tuple[Array, Array, Array]:
+    """Filters x rows x columns x channels, as the weights, taps and bounds of `direct`."""
+    grouped = filters.reshape(-1, LANES, filters.shape[1], filters[0, 0].size).transpose(0, 2, 3, 1)
+    used = grouped.any(3)
+    taps = np.ascontiguousarray(np.argwhere(used)[:, 1:])
+    return packed(grouped[used]), taps, np.append(0, used.sum((1, 2)).cumsum())
 
 
 def _winograd_filters(weight: Array) -> Array:
