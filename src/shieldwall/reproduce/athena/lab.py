@@ -1,6 +1,7 @@
 """What the studies share: models trained once, examples crafted once, and members polled once.
 
-Models live on the lab's device. Every tensor that it hands out is on the CPU.
+Models live on the lab's device. Every tensor that it hands out is on the CPU. Other networks without a transformation
+get seeds of their own: under the lab's they would start from the undefended model's weights, and share its weaknesses.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -81,7 +82,7 @@ class Lab:
 
     def baseline(self, name: str) -> Defense:
         own: dict[str, dict[str, Any]] = {
-            PGD_TRAINING: {"preset": "pgd-at", "eps": self.benchmark.budgets[0]},
+            PGD_TRAINING: {"preset": "pgd-at", "eps": self.benchmark.budgets[0], "seed": self.seed_for(name)},
             SMOOTHING: {"preset": "smoothing", "sigma": self.benchmark.sigma},
         }
         settings = self._settings("model", longer=True) | own[name]
@@ -91,7 +92,6 @@ class Lab:
 
     def substitute(self, x: Tensor, labels: Tensor) -> Defense:
         """A model like the undefended one, trained on these labels for as many steps as a baseline."""
-        # Under the lab's seed it would begin with the undefended model's own initial weights, and transfer too well.
         settings = self._settings("model", longer=True) | {"seed": self.seed_for("substitute")}
         if self.scale.baseline_epochs:
             settings["epochs"] *= max(1, len(self._split[0]) // len(x))
