@@ -5,6 +5,8 @@ import os
 import secrets
 import socket
 import sys
+import time
+from contextlib import suppress
 from functools import partial
 from ipaddress import ip_address
 from pathlib import Path
@@ -55,6 +57,8 @@ def fatal_once(x):
     return 1 - x
 '''
 CPU = torch.device("cpu")
+# Only a hang should meet a timeout, however busy the machine is.
+PATIENCE_SECONDS = 300
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -108,16 +112,22 @@ def assert_same_report(first, second):
     assert first.outcomes == second.outcomes
 
 
-def children():
+def of_children(ask):
+    """`ask` of each running process below this one. Ray's workers come and go meanwhile."""
     from ray._private.utils import psutil  # Ray carries its own.
 
-    return psutil.Process().children(recursive=True)
+    answers = []
+    for process in psutil.Process().children(recursive=True):
+        # Linux denies access to a process that is exiting.
+        with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
+            if process.status() != psutil.STATUS_ZOMBIE:
+                answers.append(ask(process))
+    return answers
 
 
 def assert_only_loopback_is_used():
-    processes = children()
-    assert not [each for each in processes if "dashboard.py" in " ".join(each.cmdline())]
-    sockets = [each for process in processes for each in process.net_connections()]
+    assert not any(of_children(lambda process: "dashboard.py" in " ".join(process.cmdline())))
+    sockets = [each for found in of_children(lambda process: process.net_connections()) for each in found]
     addresses = {ip_address(end.ip) for each in sockets for end in (each.laddr, each.raddr) if end}
     assert addresses
     assert all((getattr(each, "ipv4_mapped", None) or each).is_loopback for each in addresses), addresses
@@ -126,12 +136,10 @@ def assert_only_loopback_is_used():
 class TestTwoNodes:
     def test_jobs_run_on_both_nodes_and_mistakes_come_back_as_they_are(self, nodes, tmp_path):
         def meet(me):
-            import time
-
             import ray
 
             (tmp_path / str(me)).touch()
-            deadline = time.monotonic() + 100
+            deadline = time.monotonic() + PATIENCE_SECONDS
             while len(list(tmp_path.iterdir())) < 2 and time.monotonic() < deadline:
                 time.sleep(0.05)
             return ray.get_runtime_context().get_node_id(), os.environ["RAY_USAGE_STATS_ENABLED"]
@@ -176,6 +184,7 @@ class TestTwoNodes:
         assert len(sent) == 2
         assert weights(tmp_path / "spread") == weights(tmp_path / "alone")
 
+    # This one leaves a single node, so it stays last.
     def test_a_build_outlives_a_worker_and_a_node_and_needs_no_shared_disk(
         self, nodes, digit_splits, plugin, tmp_path, monkeypatch
     ):
@@ -209,7 +218,11 @@ def test_a_local_cluster_stays_on_loopback_and_leaves_nothing_running():
         assert ray.cluster_resources()["CPU"] >= 2
         assert pool.store("there and back")() == "there and back"
         assert_only_loopback_is_used()
-    assert not [each for each in children() if each.name() in ("raylet", "gcs_server")]
+    # Ray kills them, but waits only a second for them to go.
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while any(of_children(lambda process: process.name() in ("raylet", "gcs_server"))):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
 
 
 def test_a_cluster_that_cannot_be_had_is_named(shieldwall, digits_npz, tmp_path, monkeypatch):

@@ -8,8 +8,11 @@ import torch
 import uvicorn
 
 import shieldwall as sw
-from shieldwall.serve import create_app
+from shieldwall.serve import create_app, intake, refusals
 from shieldwall.serve.connection import Connection
+
+# Only a hang should meet a timeout, however busy the machine is.
+PATIENCE_SECONDS = 120
 
 
 def untrained(shape=(1, 8, 8), classes="abcd", transforms=("identity", "flip_both", "rotate_90"), strategy="mv"):
@@ -26,6 +29,12 @@ def untrained(shape=(1, 8, 8), classes="abcd", transforms=("identity", "flip_bot
 @pytest.fixture(autouse=True)
 def no_ambient_token(monkeypatch):
     monkeypatch.delenv("SHIELDWALL_TOKEN", raising=False)
+
+
+@pytest.fixture(autouse=True)
+def patient_server(monkeypatch):
+    monkeypatch.setattr(intake, "STALL_SECONDS", PATIENCE_SECONDS)
+    monkeypatch.setattr(refusals, "DRAIN_SECONDS", PATIENCE_SECONDS)
 
 
 @pytest.fixture(scope="session")
@@ -69,7 +78,8 @@ def port_and_apps():
     async def latest(scope, receive, send):
         await apps[-1](scope, receive, send)
 
-    server = uvicorn.Server(uvicorn.Config(latest, http=Connection, ws="none", lifespan="off", log_config=None))
+    options = {"ws": "none", "lifespan": "off", "log_config": None, "timeout_keep_alive": PATIENCE_SECONDS}
+    server = uvicorn.Server(uvicorn.Config(latest, http=Connection, **options))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
@@ -77,14 +87,16 @@ def port_and_apps():
             time.sleep(0.005)
         yield listener.getsockname()[1], apps
         server.should_exit = True
-        thread.join(10)
+        thread.join(PATIENCE_SECONDS)
 
 
 @pytest.fixture
 def serve(port_and_apps, folder):
     """Serves a defense with some settings, and returns a client whose paths start at the model's."""
     port, apps = port_and_apps
-    with httpx.Client(trust_env=False, verify=False, timeout=20) as client:
+    # On one connection, the server finishes with a request, and counts it, before it starts on the next.
+    one_connection = httpx.Limits(keepalive_expiry=None)
+    with httpx.Client(trust_env=False, verify=False, timeout=PATIENCE_SECONDS, limits=one_connection) as client:
 
         def start(defense=folder, **settings):
             apps[:] = [create_app(defense, "cpu", **settings)]

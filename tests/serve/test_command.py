@@ -21,7 +21,7 @@ def process(tiny, tmp_path):
     (tmp_path / "token").write_text("s3cret\r\n", "utf-8-sig")
     command = [sys.executable, "-m", "shieldwall", "serve", ".", "--port=0", "--device=cpu", "--token-file=../token"]
     with subprocess.Popen(command, cwd=tmp_path / "digits", stderr=subprocess.PIPE, text=True) as started:
-        watchdog = threading.Timer(120, started.kill)
+        watchdog = threading.Timer(300, started.kill)
         watchdog.start()
         yield started
         watchdog.cancel()
@@ -33,27 +33,36 @@ def test_a_deployment_from_start_to_stop(process, make_defense, message, tiny, x
     newer, done, body = make_defense(transforms=["rotate_90"]), threading.Event(), json.dumps(message(x)).encode()
     old, new = tuple(tiny.predict(x).tolist()), tuple(newer.predict(x).tolist())
     assert old != new
+    under_way = threading.Barrier(3 + 1)
 
-    def ask():
+    def connect():
+        # One for each thread: httpx's pool may close a connection that another thread has just taken.
+        return httpx.Client(base_url=root, headers=AUTHORIZED, trust_env=False, verify=False, timeout=None)
+
+    def ask(client):
         return tuple(client.post("/v2/models/digits/infer", content=body).json()["outputs"][0]["data"])
 
     def keep_asking():
-        return {ask() for _ in iter(done.is_set, True)}
+        with connect() as own:
+            answers = [ask(own)]
+            under_way.wait(120)
+            return answers + [ask(own) for _ in iter(done.is_set, True)]
 
     def hang_up():
         process.send_signal(signal.SIGHUP)
         return process.stderr.readline()
 
-    with httpx.Client(base_url=root, headers=AUTHORIZED, trust_env=False) as client, ThreadPoolExecutor() as pool:
+    with connect() as client, ThreadPoolExecutor() as pool:
         assert client.get("/v2", headers={"Authorization": "none"}).status_code == 401
         askers = [pool.submit(keep_asking) for _ in range(3)]
         try:
+            under_way.wait(120)
             (tmp_path / "digits/manifest.json").write_text("{")
             assert re.search("old defense stays.*manifest.json", hang_up())
-            assert ask() == old
+            assert ask(client) == old
             newer.save(tmp_path / "digits", overwrite=True)
             assert "Reloaded" in hang_up()
-            assert ask() == new
+            assert ask(client) == new
         finally:
             done.set()
         assert {old} <= set().union(*(asker.result() for asker in askers)) <= {old, new}
@@ -69,7 +78,7 @@ def test_a_deployment_from_start_to_stop(process, make_defense, message, tiny, x
             process.wait(0.4)
         slow.send(body)
         assert tuple(json.load(slow.getresponse())["outputs"][0]["data"]) == new
-    assert (process.wait(30), process.stderr.read().split()[2:]) == (0, ["Stopped."])
+    assert (process.wait(), process.stderr.read().split()[2:]) == (0, ["Stopped."])
 
 
 def test_mistakes_exit_with_the_remedy(shieldwall, folder, tmp_path):

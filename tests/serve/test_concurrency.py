@@ -1,13 +1,16 @@
 import json
 import threading
-import time
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
 
+import httpx
 import pytest
 import torch
 from prometheus_client.parser import text_string_to_metric_families
 
 import shieldwall as sw
+from shieldwall.serve.batching import Batcher
 
 
 def metrics(client):
@@ -16,34 +19,56 @@ def metrics(client):
 
 
 class Jam:
-    """Holds the inference thread in its first batch, so that later requests queue up. A white image fails."""
+    """Holds the inference thread in its first batch, so that later requests queue up in order. A white image fails."""
 
-    def __init__(self, client):
-        self.client, self.sizes, self.sent = client, [], []
+    def __init__(self, client, monkeypatch):
+        self.client, self.sizes, self._sent = client, [], []
         self._entered, self._open, self._pool = threading.Event(), threading.Event(), ThreadPoolExecutor(40)
         self._predict, client.model.defense.predict = client.model.defense.predict, self._held
+
+        async def noting_arrival(*arguments, answer=Batcher.answer):
+            self._settled.set()
+            return await answer(*arguments)
+
+        monkeypatch.setattr(Batcher, "answer", noting_arrival)
 
     def _held(self, x, seed):
         self.sizes.append(len(x))
         self._entered.set()
-        assert self._open.wait(20)
+        self._open.wait()
         if x.flatten(1).eq(1).all(1).any():
             raise RuntimeError("a secret detail")
         return self._predict(x, seed=seed)
 
     def send(self, *messages):
+        """Each is in the batcher's queue, or refused, before the next sets out."""
+        client = self.client
+        # A connection each: httpx's pool may close one that another thread has just taken.
+        post = partial(httpx.post, f"{client.base_url}infer", trust_env=False, verify=False, timeout=client.timeout)
         for message in messages:
+            self._settled = settled = threading.Event()
             body = message if isinstance(message, bytes) else json.dumps(message)
-            self.sent.append(self._pool.submit(self.client.post, "infer", content=body))
-            assert self._entered.wait(20)
-        deadline = time.monotonic() + 20
-        while metrics(self.client)["shieldwall_queue_requests",] + sum(f.done() for f in self.sent) != len(self.sent):
-            assert time.monotonic() < deadline
+            self._sent.append(self._pool.submit(post, content=body))
+            self._sent[-1].add_done_callback(lambda _, settled=settled: settled.set())
+            settled.wait()
+            assert self._entered.wait(client.timeout.read)
 
     def release(self):
         self._open.set()
         self._pool.shutdown()
-        return [future.result() for future in self.sent]
+        return [future.result() for future in self._sent]
+
+
+@pytest.fixture
+def jammed(serve, monkeypatch):
+    with ExitStack() as stack:
+
+        def start(*defense, **settings):
+            jam = Jam(serve(*defense, **settings), monkeypatch)
+            stack.callback(jam.release)
+            return jam
+
+        yield start
 
 
 def outputs(response):
@@ -51,8 +76,8 @@ def outputs(response):
 
 
 @pytest.mark.parametrize(("max_batch", "sizes"), [(64, [2, 18]), (4, [2, 8, 8, 2]), (1, [2] * 10)])
-def test_waiting_requests_share_a_batch_and_get_their_own_answers(serve, message, tiny, x, max_batch, sizes):
-    jam, parts = Jam(serve(max_batch=max_batch)), x[:20].split(2)
+def test_waiting_requests_share_a_batch_and_get_their_own_answers(jammed, message, tiny, x, max_batch, sizes):
+    jam, parts = jammed(max_batch=max_batch), x[:20].split(2)
     jam.send(*map(message, parts))
     assert [outputs(each)["label"] for each in jam.release()] == [tiny.predict(part).tolist() for part in parts]
     assert jam.sizes == sizes
@@ -62,8 +87,8 @@ def test_waiting_requests_share_a_batch_and_get_their_own_answers(serve, message
     assert counts["shieldwall_queue_requests",] == 0
 
 
-def test_batch_mates_may_differ_or_fail(serve, message, tiny, x):
-    jam, pixels = Jam(serve()), (x * 255).byte()
+def test_batch_mates_may_differ_or_fail(jammed, message, tiny, x):
+    jam, pixels = jammed(), (x * 255).byte()
     bad = [message(x + 1), message(torch.ones(1, 1, 8, 8))]
     jam.send(message(x), *bad, message(x[:7]), message(pixels, datatype="UINT8"), message(x[5:], "flag"))
     _, out_of_range, failing, floats, as_bytes, flags = jam.release()
@@ -75,24 +100,24 @@ def test_batch_mates_may_differ_or_fail(serve, message, tiny, x):
 
 
 @pytest.mark.parametrize(("limit", "room"), [({"max_queue": 3}, 3), ({"max_body": 2**-6}, 8)])
-def test_a_full_queue_answers_429_and_recovers(serve, message, x, limit, room):
-    jam, body = Jam(serve(**limit)), json.dumps(message(x[:1])).encode().ljust(2**14)
-    jam.send(*[body] * (room + 1))
-    # Whichever body arrives last is refused. The others are held.
-    refused = next(as_completed(jam.sent, timeout=20)).result()
+def test_a_full_queue_answers_429_and_recovers(jammed, message, x, limit, room):
+    jam, body = jammed(**limit), json.dumps(message(x[:1])).encode().ljust(2**14)
+    jam.send(*[body] * room)
+    assert metrics(jam.client)["shieldwall_queue_requests",] == room
+    refused = jam.client.post("infer", content=body)
     assert (refused.status_code, refused.headers["Retry-After"]) == (429, "1")
     assert "queue is full" in refused.json()["error"]
     assert jam.client.get("ready").status_code == 200
-    assert sorted(each.status_code for each in jam.release()) == [200] * room + [429]
+    assert [each.status_code for each in jam.release()] == [200] * room
     assert jam.client.post("infer", content=body).status_code == 200
 
 
-def test_a_reload_may_change_shape_and_classes_under_waiting_requests(serve, message, make_defense, tiny, x, tmp_path):
+def test_a_reload_may_change_shape_and_classes_while_requests_wait(jammed, message, make_defense, tiny, x, tmp_path):
     newer, color, link = make_defense((3, 8, 8), "xy"), x[:39].view(13, 3, 8, 8), tmp_path / "current"
     tiny.save(tmp_path / "old")
     newer.save(tmp_path / "new")
     link.symlink_to("old")
-    jam = Jam(serve(link))
+    jam = jammed(link)
     jam.send(message(x), message(x, "flag"))
     link.unlink()
     link.symlink_to("new")

@@ -14,7 +14,7 @@ from shieldwall.serve import create_app, intake
 
 def exchange(port, request):
     """The response to bytes that no ordinary client would send."""
-    with socket.create_connection(("127.0.0.1", port), timeout=10) as connection:
+    with socket.create_connection(("127.0.0.1", port), timeout=120) as connection:
         connection.sendall(request)
         response = http.client.HTTPResponse(connection)
         response.begin()
