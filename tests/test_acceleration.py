@@ -1,9 +1,11 @@
 """Every twin is compared with the model it came from, run in float64."""
 
 import copy
+import gc
 import logging
 import subprocess
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -16,6 +18,7 @@ from torch.nn import functional
 from shieldwall.acceleration import accelerate
 from shieldwall.acceleration.chain import Chain
 from shieldwall.acceleration.fusion import fuse
+from shieldwall.acceleration.reuse import twin_of
 from shieldwall.acceleration.threads import openmp, share_out
 
 needs_kernels = pytest.mark.skipif(
@@ -159,6 +162,51 @@ def test_the_twin_is_frozen_and_apart_from_the_model(make):
     for tensor in model.state_dict().values():
         tensor.zero_()
     assert torch.equal(twin(x), scores)
+
+
+@needs_kernels
+@pytest.mark.parametrize("kept", [0, 0.1])
+def test_pruned_convolutions(kept):
+    model = built(lambda: nn.Sequential(nn.Conv2d(3, 20, 3, 2), nn.ReLU()))
+    model[0].weight.data *= torch.rand(20, 3, 3, 3) < kept
+    assert_twins(model, fuse(list(model), kernels=True), torch.randn(3, 3, 9, 9))
+
+
+class Tempered(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body, self.ceiling, self.options = member(), 100.0, {"temperature": 1}
+
+    def forward(self, x):
+        return self.body(x).clamp_max(self.ceiling) / self.options["temperature"]
+
+
+CHANGES = {
+    "a weight, too little for the scores to show": lambda model: model.body[-1].weight.data[0, :1].add_(1e-7),
+    "a buffer": lambda model: model.body[6].running_var.data[:1].add_(1e-6),
+    "a setting that the example does not meet": lambda model: setattr(model, "ceiling", 99.0),
+    "a setting that is tucked away": lambda model: model.options.update(temperature=2),
+    "a layer": lambda model: model.body.append(nn.Hardtanh(-99, 99)),
+    "a hook": lambda model: model.body.register_forward_hook(lambda *_: None),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_twin_is_reused_until_its_model_changes(change):
+    model, x = built(Tempered).eval().requires_grad_(False), torch.rand(2, 3, 16, 16)
+    twin = twin_of(model, x, model(x))
+    assert twin_of(model, 1 - x, model(1 - x)) is twin
+    CHANGES[change](model)
+    assert twin_of(model, x, model(x)) is not twin
+
+
+def test_a_kept_twin_goes_with_its_model():
+    model, x = built(member).eval().requires_grad_(False), torch.rand(2, 3, 16, 16)
+    twin = weakref.ref(twin_of(model, x, model(x)))
+    assert twin() is not None
+    del model
+    gc.collect()
+    assert twin() is None
 
 
 def test_hooks_keep_working():

@@ -32,7 +32,7 @@ def accelerate(model: nn.Module, example: Tensor) -> nn.Module:
     with torch.inference_mode(False), full_precision(example.device):
         plain = _shallow_twin(model)
         probe = _dithered(example[:2])
-        if any(_has_hooks(part) for part in model.modules()):  # fusing would skip them
+        if has_hooks(model):  # fusing would skip them
             return copy.deepcopy(plain)
         for kernels in (True, False) if _kernels_suit(model, example) else (False,):
             twin = rewrite(plain, kernels).eval().requires_grad_(False)
@@ -50,8 +50,12 @@ def _shallow_twin(model: nn.Module) -> nn.Module:
     return copy.deepcopy(model, shared).eval()
 
 
-def _has_hooks(module: nn.Module) -> bool:
-    return bool(module._forward_hooks or module._forward_pre_hooks or module._backward_hooks)
+def has_hooks(model: nn.Module) -> bool:
+    return any(part._forward_hooks or part._forward_pre_hooks or part._backward_hooks for part in model.modules())
+
+
+def same_scores(scores: Tensor, twin_scores: Tensor) -> bool:
+    return scores.shape == twin_scores.shape and bool((scores - twin_scores).norm() <= SCORE_TOLERANCE * scores.norm())
 
 
 def _kernels_suit(model: nn.Module, example: Tensor) -> bool:
@@ -81,9 +85,7 @@ def _disagreement(model: nn.Module, twin: nn.Module, probe: Tensor) -> str | Non
         (scores, gradient), (twin_scores, twin_gradient) = _respond(model, probe), _respond(twin, probe)
     except Exception as error:  # if the model itself is at fault, its caller will hear of it
         return f"{type(error).__name__}: {error}"
-    if scores.shape != twin_scores.shape:
-        return "its scores have another shape."
-    if not (scores - twin_scores).norm() <= SCORE_TOLERANCE * scores.norm():
+    if not same_scores(scores, twin_scores):
         return "its scores differ."
     if not (gradient - twin_gradient).norm() <= GRADIENT_TOLERANCE * gradient.norm():
         return "its gradients differ."

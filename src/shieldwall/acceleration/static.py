@@ -5,6 +5,7 @@ from operator import attrgetter
 
 from torch import Tensor, fx, nn
 
+from shieldwall.acceleration import has_hooks
 from shieldwall.acceleration.fusion import Bias
 
 # Operations that never wait for a value, or copy from the host.
@@ -19,7 +20,7 @@ STOCK = {"activation", "batchnorm", "conv", "dropout", "flatten", "linear", "nor
 
 def is_static(module: nn.Module) -> bool:
     """In eval mode. False wherever there is doubt."""
-    if module._forward_hooks or module._forward_pre_hooks or module._backward_hooks:
+    if has_hooks(module):
         return False
     if type(module) in (nn.Sequential, Bias):
         return all(map(is_static, module.children()))

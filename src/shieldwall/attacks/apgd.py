@@ -10,8 +10,9 @@ from torch import Tensor
 
 from shieldwall.attacks.base import BoundedAttack
 from shieldwall.attacks.losses import LOSSES, Loss, dlr, margin
-from shieldwall.attacks.norms import Ball, per_sample
-from shieldwall.attacks.search import Search, assign
+from shieldwall.attacks.norms import Ball
+from shieldwall.attacks.rows import assign, per_sample, put, take
+from shieldwall.attacks.search import Search
 
 NEW_STEP_SHARE = 0.75
 REQUIRED_RISES = 0.75
@@ -41,7 +42,7 @@ class APGD(BoundedAttack, name="apgd"):
 
         def advance(rows: Tensor, phase: tuple[bool, int]) -> None:
             moving, stretch = phase
-            here = points.index_select(0, rows)
+            here = take(points, rows)
             gain, gradient = search.gradient(loss(rows), rows, here)
             improved = schedule.record(rows, gain)
             assign(best, rows, here, improved)
@@ -55,10 +56,10 @@ class APGD(BoundedAttack, name="apgd"):
             stride = per_sample(schedule.step_size[rows], here)
             moved = ball.project(rows, here.addcmul(stride, ball.steepest(here, gradient)))
             if moving:
-                coasted = 2 * here - previous.index_select(0, rows)
+                coasted = 2 * here - take(previous, rows)
                 moved = ball.project(rows, coasted.lerp(moved, NEW_STEP_SHARE))
-            previous.index_copy_(0, rows, here)
-            points.index_copy_(0, rows, moved)
+            put(previous, rows, here)
+            put(points, rows, moved)
 
         search.repeat(self.steps, advance, lambda step: (step > 0, schedule.checkpoints.get(step, 0)))
         rows = search.pending()

@@ -11,9 +11,10 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from shieldwall.attacks.norms import BALLS, Ball, Norm, length, per_sample
+from shieldwall.attacks.norms import BALLS, Ball, Norm, length
 from shieldwall.attacks.oracle import Oracle
 from shieldwall.attacks.result import Result
+from shieldwall.attacks.rows import per_sample
 from shieldwall.attacks.search import Goal, Search
 from shieldwall.attacks.victim import Function, Victim
 from shieldwall.budget import Eps

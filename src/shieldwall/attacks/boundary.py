@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from shieldwall.attacks.losses import margin, score_of
-from shieldwall.attacks.norms import TINY, Norm, length, per_sample, unblocked, unit
+from shieldwall.attacks.norms import TINY, Norm, length, unblocked, unit
+from shieldwall.attacks.rows import per_sample
 from shieldwall.attacks.search import Search
 
 

@@ -14,7 +14,8 @@ from torch import Tensor
 from shieldwall.attacks.base import Attack
 from shieldwall.attacks.boundary import cross_linearized
 from shieldwall.attacks.losses import margin
-from shieldwall.attacks.norms import TINY, length, per_sample
+from shieldwall.attacks.norms import TINY, length
+from shieldwall.attacks.rows import per_sample
 from shieldwall.attacks.search import Search
 
 RIVALS = 9

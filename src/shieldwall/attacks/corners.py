@@ -13,7 +13,8 @@ from torch import Tensor
 
 from shieldwall.attacks.base import BoundedAttack
 from shieldwall.attacks.losses import Loss, cross_entropy, score_of
-from shieldwall.attacks.norms import TINY, Ball, per_sample
+from shieldwall.attacks.norms import TINY, Ball
+from shieldwall.attacks.rows import per_sample
 from shieldwall.attacks.search import Search
 
 # The chance of flipping a value of average promise, and how it changes after a success and a failure.

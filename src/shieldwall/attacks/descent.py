@@ -9,6 +9,7 @@ from torch import Tensor
 from shieldwall.attacks.base import BoundedAttack
 from shieldwall.attacks.losses import LOSSES
 from shieldwall.attacks.norms import Ball, unit
+from shieldwall.attacks.rows import put, take
 from shieldwall.attacks.search import Search
 
 
@@ -29,20 +30,20 @@ class Descent(BoundedAttack):
         points, velocity = start.clone(), torch.zeros_like(start)
 
         def advance(rows: Tensor, phase: None) -> None:
-            here = points.index_select(0, rows)
+            here = take(points, rows)
             _, gradient = search.gradient(loss, rows, here)
             if self.momentum:
-                gradient = unit(gradient, "l1").add_(velocity.index_select(0, rows), alpha=self.momentum)
-                velocity.index_copy_(0, rows, gradient)
+                gradient = unit(gradient, "l1").add_(take(velocity, rows), alpha=self.momentum)
+                put(velocity, rows, gradient)
             moved = here.add(ball.steepest(here, gradient), alpha=step_size)
-            points.index_copy_(0, rows, ball.project(rows, moved))
+            put(points, rows, ball.project(rows, moved))
 
         search.repeat(self.steps, advance)
         rows = search.pending()
         if self.steps * self.restarts == 1 and start is search.x:  # a lone step has no rival to be weighed against
-            search.best[rows] = points[rows]
+            put(search.best, rows, take(points, rows))
         else:
-            search.finish(loss, rows, points[rows])
+            search.finish(loss, rows, take(points, rows))
 
     def _repays_acceleration(self) -> bool:
         return self.steps * self.restarts >= 5

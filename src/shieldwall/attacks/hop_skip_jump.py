@@ -10,7 +10,8 @@ from torch import Tensor
 
 from shieldwall.attacks.base import Attack
 from shieldwall.attacks.boundary import bisect
-from shieldwall.attacks.norms import TINY, Norm, length, per_sample, unblocked, unit
+from shieldwall.attacks.norms import TINY, Norm, length, unblocked, unit
+from shieldwall.attacks.rows import per_sample
 from shieldwall.attacks.search import Search
 
 RESERVE = 10

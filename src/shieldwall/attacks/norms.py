@@ -6,6 +6,8 @@ from typing import Literal, TypeAlias
 import torch
 from torch import Tensor
 
+from shieldwall.attacks.rows import every_row, per_sample, take
+
 Norm: TypeAlias = Literal["linf", "l2"]
 
 TINY = torch.finfo(torch.float32).tiny
@@ -23,11 +25,6 @@ def length(vectors: Tensor, norm: Norm | Literal["l0", "l1"]) -> Tensor:
             return flat.abs().sum(1)
         case "l0":
             return (flat != 0).sum(1).to(flat.dtype)
-
-
-def per_sample(values: Tensor, batch: Tensor) -> Tensor:
-    """One value a sample, shaped to broadcast against `batch`."""
-    return values.reshape(-1, *[1] * (batch.ndim - 1))
 
 
 def unit(vectors: Tensor, norm: Norm | Literal["l1"] = "l2") -> Tensor:
@@ -57,8 +54,7 @@ class Ball(ABC):
         """A random perturbation of each sample, of length at most 1."""
 
     def sample(self, generator: torch.Generator) -> Tensor:
-        rows = torch.arange(len(self.center), device=self.center.device)
-        return self.project(rows, self.center + self.eps * self.noise(generator))
+        return self.project(every_row(self.center), self.noise(generator).mul_(self.eps).add_(self.center))
 
 
 class LinfBall(Ball):
@@ -67,13 +63,13 @@ class LinfBall(Ball):
         self.low, self.high = self._face(-eps), self._face(eps)
 
     def _face(self, offset: float) -> Tensor:
-        exact = (self.center.double() + offset).clamp(0, 1)
+        exact = self.center.to(torch.float64, copy=True).add_(offset).clamp_(0, 1)
         face = exact.float()
-        rounded_outward = (face - exact) * offset > 0
+        rounded_outward = face > exact if offset > 0 else face < exact
         return torch.where(rounded_outward, face.nextafter(self.center), face)
 
     def project(self, rows: Tensor, points: Tensor) -> Tensor:
-        return points.clamp(self.low.index_select(0, rows), self.high.index_select(0, rows))
+        return points.clamp(take(self.low, rows), take(self.high, rows))
 
     def steepest(self, points: Tensor, gradient: Tensor) -> Tensor:
         return gradient.sign()
@@ -84,7 +80,7 @@ class LinfBall(Ball):
 
 class L2Ball(Ball):
     def project(self, rows: Tensor, points: Tensor) -> Tensor:
-        center = self.center.index_select(0, rows)
+        center = take(self.center, rows)
         # Clipping first leaves the whole budget to the features that can still move.
         points = points.clamp(0, 1)
         size = length(points - center, "l2")

@@ -6,7 +6,8 @@ from typing import TypeAlias
 import torch
 from torch import Tensor
 
-from shieldwall.attacks.norms import length, per_sample
+from shieldwall.attacks.norms import length
+from shieldwall.attacks.rows import every_row, per_sample
 from shieldwall.attacks.victim import Function, Victim
 
 Objective: TypeAlias = Callable[[Tensor], tuple[Tensor, Tensor | None]]
@@ -31,7 +32,7 @@ class Oracle:
     @property
     def clean_scores(self) -> Tensor:
         if self._clean_scores is None:
-            self._clean_scores = self.scores(torch.arange(len(self.x), device=self.x.device), self.x)
+            self._clean_scores = self.scores(every_row(self.x), self.x)
         return self._clean_scores
 
     def count_classes(self) -> int:

@@ -9,22 +9,12 @@ from torch import Tensor
 
 from shieldwall.acceleration.replay import Replay
 from shieldwall.attacks.losses import Loss, margin, without
-from shieldwall.attacks.norms import Norm, length, per_sample
+from shieldwall.attacks.norms import Norm, length
 from shieldwall.attacks.oracle import Objective, Oracle
+from shieldwall.attacks.rows import assign, every_row, put, take
 
 # Fewer steps do not repay recording them. Between two looks at which samples are finished, so many are replayed.
 FEWEST_REPLAYS, REPLAYS_AT_ONCE = 6, 8
-
-
-def assign(table: Tensor, rows: Tensor, values: Tensor, chosen: Tensor) -> None:
-    """`table[rows[chosen]] = values[chosen]`, which on a GPU would wait for `chosen`."""
-    if not len(rows):
-        return
-    if table.is_cuda:
-        table.index_copy_(0, rows, values.where(per_sample(chosen, values), table.index_select(0, rows)))
-    else:
-        picked = chosen.nonzero()[:, 0]
-        table.index_copy_(0, rows[picked], values.index_select(0, picked))
 
 
 @dataclass(frozen=True)
@@ -40,7 +30,7 @@ class Goal:
 
     def gain(self, loss: Loss, rows: Tensor, evidence: Tensor) -> Tensor:
         """`loss`, signed so that the attacker always climbs."""
-        value = loss(evidence, self.classes[rows])
+        value = loss(evidence, take(self.classes, rows))
         return -value if self.targeted else value
 
     def lead(self, rows: Tensor, scores: Tensor) -> Tensor:
@@ -70,7 +60,7 @@ class Search:
         self.stop_early = stop_early
         self.generator = generator
         self.eight_bit = eight_bit
-        self.rows = torch.arange(len(x), device=x.device)
+        self.rows = every_row(x)
         self.best = x.clone()
         self.merit = x.new_full((len(x),), -torch.inf)
         self.fooled = torch.zeros_like(self.merit, dtype=torch.bool)
@@ -82,7 +72,8 @@ class Search:
         self._peak = self.merit.clone()
 
     def pending(self) -> Tensor:
-        return (~self.done).nonzero()[:, 0]
+        rows = (~self.done).nonzero()[:, 0]
+        return self.rows if len(rows) == len(self.rows) else rows
 
     @property
     def replays(self) -> bool:
@@ -165,8 +156,9 @@ class Search:
 
     def consider(self, rows: Tensor, points: Tensor, gain: Tensor, scores: Tensor | None, final: bool) -> None:
         """Keeps the highest gains, and under `stop_early` retires the samples that are fooled."""
-        self._first[rows] = gain.where((first := self._first[rows]).isnan(), first)
-        self._peak[rows] = self._peak[rows].fmax(gain)
+        first, peak = take(self._first, rows), take(self._peak, rows)
+        put(self._first, rows, gain.to(first).where(first.isnan(), first))
+        put(self._peak, rows, peak.fmax(gain.to(peak)))
         if self.victim.random:
             # A high loss on the way may be a lucky draw; where a run ends is not.
             if final:
@@ -194,8 +186,7 @@ class Search:
 
     def keep(self, rows: Tensor, points: Tensor, merit: Tensor, fooled: Tensor) -> None:
         """A point that fools beats one that does not; between two alike, the higher merit wins."""
-        was_fooled = self.fooled[rows]
-        better = torch.where(fooled == was_fooled, merit > self.merit[rows], fooled)
+        better = torch.where(fooled == take(self.fooled, rows), merit > take(self.merit, rows), fooled)
         for table, values in ((self.best, points), (self.merit, merit.to(self.merit)), (self.fooled, fooled)):
             assign(table, rows, values, better)
 
@@ -206,7 +197,7 @@ class Search:
 
     def keep_closest(self, rows: Tensor, points: Tensor, fooled: Tensor, norm: Norm | Literal["l0"]) -> Tensor:
         """Keeps the nearest point that fools, and returns the distances."""
-        distance = length(points - self.x.index_select(0, rows), norm)
+        distance = length(points - take(self.x, rows), norm)
         self.keep(rows, points, torch.where(fooled, -distance, -torch.inf), fooled)
         if len(self.milestones):
             closest = torch.where(self.fooled, -self.merit, torch.inf)[:, None]

@@ -10,7 +10,8 @@ from torch import Tensor
 from shieldwall.attacks.base import BoundedAttack
 from shieldwall.attacks.losses import cross_entropy, margin
 from shieldwall.attacks.norms import TINY, Ball, length, unit
-from shieldwall.attacks.search import Search, assign
+from shieldwall.attacks.rows import assign, take
+from shieldwall.attacks.search import Search
 
 HALVINGS = (0.001, 0.005, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8)
 """The squares' area halves after each of these shares of the steps."""
@@ -34,7 +35,7 @@ class Square(BoundedAttack, name="square"):
         gains[rows] = search.query(loss, rows, points[rows])
 
         def advance(rows: Tensor, halvings: int) -> None:
-            here = points.index_select(0, rows)
+            here = take(points, rows)
             trial = ball.project(rows, patches.propose(rows, here, self.initial_area / 2**halvings))
             if not search.replays:
                 changed = length(trial - here, "linf").nonzero()[:, 0]

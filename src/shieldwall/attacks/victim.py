@@ -10,7 +10,7 @@ from typing import Protocol, Self, TypeAlias, runtime_checkable
 import torch
 from torch import Tensor, nn
 
-from shieldwall.acceleration import accelerate
+from shieldwall.acceleration.reuse import twin_of
 from shieldwall.acceleration.static import is_static
 from shieldwall.attacks.estimators import Estimator, is_estimator
 from shieldwall.attacks.norms import TINY
@@ -103,17 +103,20 @@ def _plain_victim(model: Function, example: Tensor, accelerated: bool) -> Victim
     original: Function = partial(_call, model)
     state = torch.get_rng_state()
     output = _checked_output(model, example)
-    probe, differentiable = Unmasking(), _accepts_gradients(original, example)
-    with torch.set_grad_enabled(differentiable):
-        unmasked = probe.logits(original, example.clone().requires_grad_(differentiable)).detach()
+    differentiable = True
+    try:
+        unmasked, undone = _unmasked(original, example, differentiable)
+    except RuntimeError:  # it leaves torch, but the attacks without gradients can still query it
+        differentiable = False
+        unmasked, undone = _unmasked(original, example, differentiable)
     with torch.no_grad():
         random = not (torch.equal(state, torch.get_rng_state()) and torch.allclose(output, original(example)))
 
     followed, twin = original, None
     if accelerated and not random and isinstance(model, nn.Module) and _dtype(model) == torch.float32:
-        twin = _twin(model, example)
+        twin = _twin(model, example, output)
         followed = original if twin is None else lambda x: twin(x.clone())
-    remedies = list(dict.fromkeys(probe.remedies))
+    remedies = list(dict.fromkeys(undone))
     lone = output.numel() == len(example)
     take_log = not lone and are_probabilities(unmasked)
     if take_log:
@@ -121,7 +124,7 @@ def _plain_victim(model: Function, example: Tensor, accelerated: bool) -> Victim
 
     def scores(x: Tensor) -> Tensor:
         x = x if differentiable else x.detach()
-        values = _columns(Unmasking().logits(followed, x) if probe.remedies else followed(x))
+        values = _columns(Unmasking().logits(followed, x) if undone else followed(x))
         return (values + TINY).log() if take_log else values
 
     def judge(x: Tensor) -> Tensor:
@@ -134,9 +137,9 @@ def _plain_victim(model: Function, example: Tensor, accelerated: bool) -> Victim
     return replace(victim, rounding=GPU_ROUNDING, static=twin is not None and is_static(twin))
 
 
-def _twin(model: nn.Module, example: Tensor) -> nn.Module | None:
+def _twin(model: nn.Module, example: Tensor, scores: Tensor) -> nn.Module | None:
     try:
-        return accelerate(model, example)
+        return twin_of(model, example, scores)
     except (TypeError, RuntimeError) as error:
         log.info("%s cannot be copied (%s), so it is attacked as it is.", type(model).__name__, error)
         return None
@@ -164,14 +167,11 @@ def _checked_output(model: Function, example: Tensor) -> Tensor:
     return output
 
 
-def _accepts_gradients(model: Function, example: Tensor) -> bool:
-    """False for a model that leaves torch, which the attacks without gradients can still query."""
-    try:
-        with torch.enable_grad():
-            model(example.clone().requires_grad_())
-    except RuntimeError:
-        return False
-    return True
+def _unmasked(model: Function, example: Tensor, differentiable: bool) -> tuple[Tensor, list[str]]:
+    """The logits, and what had to be undone to reach them."""
+    probe = Unmasking()
+    with torch.set_grad_enabled(differentiable):
+        return probe.logits(model, example.clone().requires_grad_(differentiable)).detach(), probe.remedies
 
 
 def _columns(output: Tensor) -> Tensor:

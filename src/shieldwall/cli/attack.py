@@ -56,8 +56,9 @@ def attack(
     seed
         Fixes the attack's randomness.
     """
+    from shieldwall.attacks.parsing import parse_attack
     from shieldwall.budget import check_budget, parse_eps
-    from shieldwall.evaluation.examples import parse_attack, save_examples
+    from shieldwall.evaluation.examples import save_examples
     from shieldwall.evaluation.run import budget_of
 
     import_plugins(plugins)

@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from shieldwall.attacks import ATTACKS, Attack
+from shieldwall.attacks import Attack
 from shieldwall.attacks.norms import length
 from shieldwall.data import Dataset
 from shieldwall.errors import InputError
 from shieldwall.evaluation.gallery import label_name, perturbation
 from shieldwall.evaluation.target import Model, Target
 from shieldwall.files import locked, write_atomically
-from shieldwall.notation import parse_call
 from shieldwall.progress import Progress
 from shieldwall.records import Table
 from shieldwall.report.sheets import contact_sheet, png_bytes, to_picture
@@ -25,15 +24,6 @@ from shieldwall.tensors import as_inputs
 SHEET_SAMPLES, SHEET_COLUMNS = 24, 9
 # Each file waits for the disk, and several can wait together.
 WRITERS = 8
-
-
-def parse_attack(text: str, **defaults: Any) -> Attack:
-    """The attack written like `pgd(steps=100)`. It takes those `defaults` that it has a setting for."""
-    name, given = parse_call(text)
-    kind = ATTACKS[name.lower()]
-    if "eps" in kind.model_fields and kind.model_fields["eps"].is_required() and "eps" not in defaults | given:
-        raise InputError(f"{name} needs a budget, such as --eps 0.3 or --eps 8/255.")
-    return kind(**{key: value for key, value in defaults.items() if key in kind.model_fields} | given)
 
 
 def save_examples(model: Model, data: Dataset, attack: Attack, folder: Path, aim: int | None = None) -> dict[str, Any]:

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from shieldwall.attacks import FGSM, MIM, PGD, Attack, BoundedAttack
+from shieldwall.attacks.parsing import parse_attack
 from shieldwall.defense import PAPER_STRATEGIES, Defense
-from shieldwall.evaluation.examples import parse_attack
 from shieldwall.evaluation.gallery import SHOWN, members_gallery
 from shieldwall.evaluation.settings import EvaluationSettings
 from shieldwall.evaluation.trial import Trial
