@@ -1,11 +1,21 @@
 """The error raised for a user's mistake. The command line prints it and exits with 2."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
 class InputError(ValueError):
     """Says what is wrong, where, and the remedy."""
+
+
+@contextmanager
+def blaming(source: object) -> Iterator[None]:
+    """Names `source` in any `InputError` from the block."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
 
 
 def missing_extra(what: str, extra: str) -> InputError:

@@ -1,12 +1,12 @@
 """Reading the JSON that describes a stored defense or guard."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from shieldwall.errors import InputError
+from shieldwall.errors import InputError, blaming
+
+__all__ = ["blaming", "read_manifest"]
 
 MAX_MANIFEST_BYTES = 32 * 2**20
 
@@ -24,11 +24,3 @@ def read_manifest(path: Path, newest_version: int) -> dict[str, Any]:
             f"{path} has format version {version}; this Shieldwall reads up to {newest_version}. Upgrade Shieldwall."
         )
     return content
-
-
-@contextmanager
-def blaming(source: object) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{source}: {error}") from None

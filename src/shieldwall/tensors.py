@@ -1,6 +1,6 @@
 """Users' arrays and tensors, checked and turned into the form that the rest of the library expects."""
 
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import torch
@@ -11,6 +11,11 @@ from shieldwall.errors import InputError
 ArrayLike: TypeAlias = Tensor | np.ndarray[Any, Any] | list[Any]
 
 ROUNDING_SLACK = 1e-5
+
+
+class Shaped(Protocol):
+    @property
+    def shape(self) -> torch.Size: ...
 
 
 def as_tensor(values: ArrayLike, what: str) -> Tensor:
@@ -58,10 +63,10 @@ def as_labels(values: ArrayLike, count: int) -> Tensor:
     return labels
 
 
-def batches(x: Tensor, values: int = 2**20, extra: int = 0) -> list[slice]:
+def batches(x: Shaped, values: int = 2**20, extra: int = 0) -> list[slice]:
     """Slices of `x` with about `values` numbers each, counting `extra` more for every sample."""
     size = max(1, values // max(1, x.shape[1:].numel() + extra))
-    return [slice(start, start + size) for start in range(0, len(x), size)]
+    return [slice(start, start + size) for start in range(0, x.shape[0], size)]
 
 
 def device_of(model: object, default: torch.device) -> torch.device:

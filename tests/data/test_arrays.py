@@ -111,7 +111,7 @@ def test_a_validation_split_stands_in_for_an_unlabeled_test_split(tmp_path):
     train = {"x_train": PIXELS[:2], "y_train": LABELS[:2], "x_test": PIXELS[:1]}
     np.savez(path := tmp_path / "data.npz", x_val=PIXELS, y_val=LABELS, **train)
     assert_is_the_sample(load(path, "test"))
-    assert len(sw.data.read_inputs([path], (1, 5, 7))[0]) == 1
+    assert [names for names, _ in sw.data.input_batches([path], (1, 5, 7))] == [[f"{path}[0]"]]
 
 
 def test_splits_are_disjoint_and_limits_see_every_class():
@@ -127,6 +127,24 @@ def test_named_labels_follow_the_defenses_numbering():
     assert dataset.numbered_as(["ant", "cat", "dog"]).labels.tolist() == [2, 1]
     with pytest.raises(sw.InputError, match="lacks: dog"):
         dataset.numbered_as(["ant", "cat"])
+
+
+@pytest.mark.parametrize("kind", [str, bytes, object])
+def test_numbers_keep_their_meaning_as_text_or_objects(kind):
+    numbers = np.arange(12)[::-1]
+    assert Dataset.of(np.zeros((12, 2)), numbers.astype(kind)).labels.tolist() == numbers.tolist()
+
+
+@pytest.mark.parametrize("gap", [None, float("nan"), "", " "])
+def test_a_missing_label_is_no_class(gap):
+    for labels in (["nan", gap], np.array(["None", gap], object), np.array([0, gap], object)):
+        with pytest.raises(sw.InputError, match="Sample 1 has no label"):
+            Dataset.of(PIXELS[:2], labels)
+
+
+def test_a_test_split_that_lacks_a_class_keeps_the_training_numbering(tmp_path):
+    np.savez(path := tmp_path / "data.npz", x_train=PIXELS[:3], y_train=[*"cab"], x_test=PIXELS[:2], y_test=[*"cb"])
+    assert (load(path).labels.tolist(), load(path, "test").labels.tolist()) == ([2, 0, 1], [2, 1])
 
 
 def test_repeated_class_names_never_merge_classes():

@@ -16,6 +16,7 @@ from shieldwall.data import load, read_image
 from shieldwall.evaluation.samples import evaluation_samples
 
 QUICK = {"transforms": ["identity"], "arch": "mlp", "epochs": 1, "progress": False}
+LINKED = pa.array([{"bytes": None, "path": "a.png"}], pa.struct({"bytes": pa.binary(), "path": pa.string()}))
 
 
 def picture(seed, size=(12, 10), mode="RGB"):
@@ -65,6 +66,8 @@ def test_data_without_a_labeled_test_split_is_undivided(tmp_path, folders):
     [
         (["."], "holds no dataset"),
         (["train", "test"], "have no classes"),
+        (["train", "val"], "have no classes"),
+        (["train/train", "test/test"], "have no classes"),
         (["test/a", "test/b"], "no training split"),
         (["train/a", "train/b", "holdout/a"], "beside holdout"),
         (["train/a", "train_2/a"], "several train folders"),
@@ -74,6 +77,11 @@ def test_unclear_layouts_are_not_guessed_at(tmp_path, folders, message):
     fill(tmp_path, *folders)
     with pytest.raises(sw.InputError, match=message):
         load(tmp_path)
+
+
+def test_splits_that_were_unpacked_into_folders_of_their_names(tmp_path):
+    fill(tmp_path, "seg_train/seg_train/bus", "seg_train/seg_train/car", "seg_test/seg_test/car", "seg_pred/seg_pred")
+    assert (names(load(tmp_path)), load(tmp_path, "test").labels.tolist()) == (["bus", "bus", "car", "car"], [1, 1])
 
 
 def test_a_lone_class_keeps_its_name_and_its_photos_despite_a_subfolder(tmp_path):
@@ -139,7 +147,7 @@ def test_the_shape_follows_the_photos_and_predict_reads_them_alike(tmp_path, fir
     fill(tmp_path, "b", **second)
     data = load(tmp_path, size=size)
     assert data.input_shape == shape
-    assert torch.equal(data.samples, sw.data.read_inputs([tmp_path], shape)[1])
+    assert torch.equal(data.samples, next(sw.data.input_batches([tmp_path], shape))[1])
 
 
 @pytest.mark.parametrize("size", [0, -3, "big", "3x4x5", 2.5, 10**6, (0, 4)])
@@ -270,6 +278,7 @@ def test_one_parquet_file_with_names_as_labels(tmp_path):
         (lambda path: path.write_text("version https://git-lfs"), "not a readable Parquet file"),
         (lambda path: pq.write_table(pa.table({"text": ["a"], "label": [0]}), path), "Expected encoded pictures"),
         (lambda path: pq.write_table(pa.table({"image": [b"?"], "label": [0]}), path), "row 0, is not a readable"),
+        (lambda path: pq.write_table(pa.table({"image": LINKED, "label": [0]}), path), "only a picture's path, a.png"),
         (lambda path: write_parquet(path, [0], [[0, 1]]), "one class in"),
         (lambda path: write_parquet(path, [0], [-1]), "no labeled samples"),
         (lambda path: write_parquet(path, [0, 1], [0, None]), "no label"),

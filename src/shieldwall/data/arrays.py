@@ -14,10 +14,11 @@ from typing import IO, Any
 import numpy as np
 
 from shieldwall.data.dataset import Dataset
+from shieldwall.data.labels import are_names, class_order, label_array
 from shieldwall.data.shaping import Form
 from shieldwall.data.splits import PARTS, choose_part
 from shieldwall.data.stream import require_room, scratch_file
-from shieldwall.errors import InputError
+from shieldwall.errors import InputError, blaming
 
 IMAGE_KEYS = ("x", "images", "image", "data", "inputs", "signals", "arr_0")
 LABEL_KEYS = ("y", "labels", "label", "targets", "target", "arr_1")
@@ -32,20 +33,19 @@ Arrays = Mapping[str, Callable[[], Array]]
 def read_arrays(path: Path, split: str, form: Form, labeled: bool = True) -> Dataset:
     """Unless `labeled`, labels are not needed, and are all 0."""
     try:
-        with _opened(path) as arrays:
+        with blaming(path), _opened(path) as arrays:
             if path.suffix.lower() == ".npy":
                 images, labels, undivided = path.stem, _labels_beside(path.stem, arrays), True
                 if labeled and not labels:
                     raise InputError("It has no labels beside it. Name the files x.npy and y.npy, or use an .npz file.")
             else:
-                images, labels, undivided = _names(arrays, split, labeled)
-            classes = _find(arrays, CLASS_KEYS) if labeled else None
-            names = arrays[classes]().astype(str).tolist() if classes else None
+                images, labels, undivided = _keys(arrays, split, labeled)
             x = arrays[images]()
             y = np.array(arrays[labels]()) if labeled and labels else np.zeros(x.shape[:1])
+            names = _class_names(arrays, label_array(y), undivided) if labeled else None
             return replace(Dataset.shaped(x, y, names, form), undivided=undivided)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+    except InputError:
+        raise
     except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, MemoryError, NotImplementedError) as error:
         raise InputError(f"{path} is not a readable NumPy file of plain arrays: {str(error).rstrip('.')}.") from None
 
@@ -56,7 +56,7 @@ def has_arrays(folder: Path) -> bool:
     return bool(words & set(IMAGE_KEYS) and words & set(LABEL_KEYS))
 
 
-def _names(arrays: Arrays, split: str, labeled: bool) -> tuple[str, str | None, bool]:
+def _keys(arrays: Arrays, split: str, labeled: bool) -> tuple[str, str | None, bool]:
     parts = {part for part in PARTS if _find(arrays, IMAGE_KEYS, part)}
     parts = {part for part in parts if part == "train" or not labeled or _find(arrays, LABEL_KEYS, part)}
     if parts == {"validation"} and _find(arrays, IMAGE_KEYS):
@@ -67,6 +67,15 @@ def _names(arrays: Arrays, split: str, labeled: bool) -> tuple[str, str | None, 
         expected = f"x_{part} and y_{part}" if part else "x and y"
         raise InputError(f"Expected the arrays {expected}, but found: {', '.join(arrays) or 'none'}.")
     return images, labels, undivided
+
+
+def _class_names(arrays: Arrays, labels: Array, undivided: bool) -> list[str] | None:
+    if listed := _find(arrays, CLASS_KEYS):
+        return arrays[listed]().astype(str).tolist()
+    if undivided or not are_names(labels) or not (training := _find(arrays, LABEL_KEYS, "train")):
+        return None
+    # The training split sets the numbering for both.
+    return class_order(label_array(arrays[training]()).flat, labels.flat)
 
 
 def _find(arrays: Arrays, keys: tuple[str, ...], part: str | None = None) -> str | None:

@@ -11,14 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from shieldwall.data.labels import are_names, indexed, indices_by_name, label_array, numerals
 from shieldwall.data.shaping import Form
 from shieldwall.data.stream import Stream
 from shieldwall.errors import InputError
 from shieldwall.randomness import generator
-from shieldwall.tensors import ArrayLike, as_inputs, as_labels, as_tensor, batches
+from shieldwall.tensors import ArrayLike, as_inputs, as_tensor, batches
 
 MAX_BYTES = 16 * 2**30
-MAX_CLASSES = 100_000
 TEST_SHARE = 0.1
 DIGEST_BYTES = 6
 
@@ -66,9 +66,9 @@ class Dataset:
     def labeled(cls, samples: Tensor | Stream, labels: ArrayLike, classes: Sequence[str] | None) -> Self:
         if not len(samples):
             raise InputError("There are no samples.")
-        values = labels.detach().cpu().numpy() if isinstance(labels, Tensor) else np.asarray(labels)
-        y, names = _indexed(values, len(samples), classes)
-        return cls(samples, y, names, torch.arange(len(samples)), named=values.dtype.kind in "USO")
+        values = label_array(labels)
+        y, names = indexed(values, len(samples), classes)
+        return cls(samples, y, names, torch.arange(len(samples)), named=are_names(values))
 
     def resized(self, form: Form) -> Self:
         if form.size is None:
@@ -137,7 +137,7 @@ class Dataset:
         return (as_inputs(self.samples[rows].to(device)) for rows in self.batches())
 
     def batches(self, values: int = 2**20) -> list[slice]:
-        return batches(torch.empty(self.samples.shape, device="meta"), values)
+        return batches(self.samples, values)
 
     def split(self, share: float, seed: int) -> tuple[Self, Self]:
         """The rest, and a random `share`."""
@@ -165,11 +165,11 @@ class Dataset:
         """With labels that index `classes`. Labels that came as numbers stay as they are."""
         if self.classes == tuple(classes):
             return self
-        if self.classes == _numerals(len(self.classes)) and not (self.named and set(self.classes) <= set(classes)):
+        if self.classes == numerals(len(self.classes)) and not (self.named and set(self.classes) <= set(classes)):
             labels = self.labels
             unknown = [str(label) for label in labels[labels >= len(classes)].unique().tolist()]
         else:
-            indices = _indices(classes)
+            indices = indices_by_name(classes)
             labels = torch.tensor([indices.get(name, -1) for name in self.classes])[self.labels]
             unknown = [self.classes[label] for label in self.labels[labels < 0].unique().tolist()]
         if unknown:
@@ -194,34 +194,3 @@ def _read_mapped(array: np.memmap[Any, Any], rows: Tensor) -> Tensor:
 def check_size(size: int, source: object) -> None:
     if size > MAX_BYTES:
         raise InputError(f"{source} holds {size / 2**30:.0f} GiB; the limit is {MAX_BYTES // 2**30} GiB.")
-
-
-def _indexed(values: np.ndarray[Any, Any], count: int, classes: Sequence[str] | None) -> tuple[Tensor, tuple[str, ...]]:
-    names = None if classes is None else tuple(str(name) for name in classes)
-    if values.dtype.kind in "USO":
-        found, values = np.unique(values.astype(str), return_inverse=True)
-        names = names or tuple(found.tolist())
-        if unknown := sorted(set(found.tolist()) - set(names)):
-            raise InputError(f"These labels are not among the class names: {', '.join(unknown[:10])}.")
-        indices = _indices(names)
-        values = np.array([indices[name] for name in found])[values]
-    elif values.ndim == 2 and values.shape[1] > 1 and ((values == 1).sum(1) == 1).all() and values.sum() == count:
-        names = names or _numerals(values.shape[1])
-        values = values.argmax(1)
-    y = as_labels(values, count)
-    highest = int(y.max())
-    if highest >= (len(names) if names else MAX_CLASSES):
-        limit = f"{len(names)} class names" if names else f"a limit of {MAX_CLASSES:,} classes"
-        raise InputError(f"Label {highest} is too large for {limit}. Number the classes from 0.")
-    return y, names or _numerals(highest + 1)
-
-
-def _indices(names: Sequence[str]) -> dict[str, int]:
-    indices = {name: index for index, name in enumerate(names)}
-    if repeated := [name for index, name in enumerate(names) if indices[name] != index]:
-        raise InputError(f"Two classes are named {repeated[0]!r}, so labels cannot be matched by name. Use indices.")
-    return indices
-
-
-def _numerals(count: int) -> tuple[str, ...]:
-    return tuple(str(index) for index in range(count))

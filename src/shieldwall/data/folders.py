@@ -8,6 +8,7 @@ from pathlib import Path
 
 from shieldwall.data.dataset import Dataset
 from shieldwall.data.images import images_below, visible
+from shieldwall.data.labels import class_order
 from shieldwall.data.pictures import Pictures
 from shieldwall.data.shaping import SURVEYED, Form
 from shieldwall.data.splits import choose_part, part_named
@@ -21,7 +22,7 @@ def read_class_folders(root: Path, split: str, form: Form) -> Dataset:
     part, undivided = choose_part(parts, split, root)
     # The training split sets the shape and the numbering for both.
     classes, first = parts[part], parts.get("train", parts[part])
-    names = list(dict.fromkeys([*_in_order(first), *_in_order(classes)]))
+    names = class_order(first, classes)
     surveyed = _pictures(first)
     shape = surveyed.shape(form, range(0, surveyed.count, -(-surveyed.count // SURVEYED)))
     labels = [name for name, files in classes.items() for _ in files]
@@ -39,6 +40,9 @@ def _parts(root: Path) -> dict[str | None, Classes]:
     others = []
     for name, files in folders.items():
         part, classes = part_named(name), _grouped(root, files, depth=1)
+        if part and [part_named(inner) for inner in classes] == [part]:
+            # An archive was unpacked into a folder of its name, as in train/train/cat.
+            classes = _grouped(root, files, depth=2)
         # "train" may be a class too, but then its photos are not in classes of their own.
         if part and _hold_most(classes, files):
             if parts.setdefault(part, classes) is not classes:
@@ -52,7 +56,7 @@ def _parts(root: Path) -> dict[str | None, Classes]:
         )
     if "train" in parts or (parts and not others):
         return parts
-    if {"train", "test"} <= {part_named(name) for name in folders} and not others:
+    if {"train"} < {part_named(name) for name in folders} and not others:
         raise InputError(f"The photos in {root} have no classes. Put them in folders such as {root / 'train/cat'}.")
     [only, *more] = folders.values()
     if not more and _hold_most(_grouped(root, only, depth=1), only):
@@ -79,10 +83,6 @@ def _grouped(root: Path, files: list[Path], depth: int) -> Classes:
             name = unicodedata.normalize("NFC", os.fsencode(file.parts[level]).decode(errors="backslashreplace"))
             groups.setdefault(name, []).append(file)
     return groups
-
-
-def _in_order(classes: Classes) -> list[str]:
-    return sorted(classes, key=int) if all(name.isdecimal() for name in classes) else sorted(classes)
 
 
 def _pictures(classes: Classes) -> Pictures:

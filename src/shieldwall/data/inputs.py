@@ -11,22 +11,18 @@ from shieldwall.data.arrays import read_arrays
 from shieldwall.data.images import find_images, read_image
 from shieldwall.data.shaping import Form, Size, parse_size
 from shieldwall.errors import InputError
-from shieldwall.tensors import as_inputs, batches
+from shieldwall.tensors import batches
 
 BATCH_VALUES = 2**26
-
-
-def read_inputs(paths: Iterable[Path], shape: Sequence[int]) -> tuple[list[str], Tensor]:
-    """A name for each sample, and the samples. An .npz file gives its test split, or all it has."""
-    names, parts = zip(*input_batches(paths, shape), strict=True)
-    floats = any(part.is_floating_point() for part in parts)
-    return [name for each in names for name in each], torch.cat([as_inputs(x) if floats else x for x in parts])
 
 
 def input_batches(
     paths: Iterable[Path], shape: Sequence[int], size: Size | None = None
 ) -> Iterator[tuple[list[str], Tensor]]:
-    """`read_inputs`, a bounded part at a time. With `size`, arrays are resized as pictures always are."""
+    """The samples with a name for each, a bounded part at a time. An .npz file gives its test split, or all it has.
+
+    With `size`, arrays are resized as pictures always are.
+    """
     form = Form(parse_size(size), tuple(shape))
     for arrays, group in groupby(find_images(paths), lambda path: path.suffix.lower() in (".npy", ".npz")):
         files = list(group)

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sized
 from itertools import chain, islice
 from typing import Any
 
-import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
@@ -56,7 +55,7 @@ def _shaped(pairs: Iterator[tuple[Any, Any]], form: Form) -> Iterator[tuple[Tens
     return ((form.resized(compact(form.arranged(as_tensor(x, "sample")[None]))), y) for x, y in pairs)
 
 
-def _gathered(pairs: Iterator[tuple[Tensor, Any]], form: Form) -> tuple[Tensor | Stream, np.ndarray[Any, Any]]:
+def _gathered(pairs: Iterator[tuple[Tensor, Any]], form: Form) -> tuple[Tensor | Stream, list[Any]]:
     waiting, labels, spool = [], [], None
     for row, (x, y) in enumerate(pairs):
         if row == 0:
@@ -76,4 +75,4 @@ def _gathered(pairs: Iterator[tuple[Tensor, Any]], form: Form) -> tuple[Tensor |
             waiting.clear()
     if not labels:
         raise InputError("The torch Dataset is empty.")
-    return Stream.of(spool.read, len(labels)) if spool else torch.cat(waiting), np.array(labels)
+    return Stream.of(spool.read, len(labels)) if spool else torch.cat(waiting), labels

@@ -15,10 +15,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shieldwall.data.dataset import Dataset
+from shieldwall.data.labels import class_order
 from shieldwall.data.pictures import Named, Pictures
 from shieldwall.data.shaping import SURVEYED, Form
 from shieldwall.data.splits import choose_part, part_named
-from shieldwall.errors import InputError
+from shieldwall.errors import InputError, blaming
 
 LABEL_COLUMNS = ("label", "fine_label", "labels", "target", "class")
 BATCH_ROWS = 64
@@ -43,14 +44,14 @@ def read_parquet(root: Path, files: list[Path], split: str, form: Form) -> Datas
     shape = first.pictures.shape(form, range(min(len(first.labels), SURVEYED)))
     names = shards.names
     if shards.labels.dtype.kind == "O":
-        names = list(dict.fromkeys([*sorted(set(first.labels)), *sorted(set(shards.labels))]))
+        names = class_order(first.labels, shards.labels)
     elif (shards.labels < 0).any():
         raise InputError(f"{root} has samples without a label, marked -1. Remove those rows.")
     return replace(shards.pictures.dataset(shape, shards.labels, names, form), undivided=undivided)
 
 
 def has_pictures(path: Path) -> bool:
-    with _blaming(path):
+    with _reading(path):
         return any(_holds_files(field.type) for field in pq.read_schema(path))
 
 
@@ -58,16 +59,16 @@ class _Shards:
     def __init__(self, paths: list[Path]) -> None:
         self.paths, self._groups, labels = paths, [], list[Any]()
         for path in paths:
-            with _blaming(path), pq.ParquetFile(path) as file:
+            with _reading(path), pq.ParquetFile(path) as file:
                 columns = _columns(file.schema_arrow)
                 if labels and columns != (self._image, self._label, self.names):
-                    raise InputError(f"Its columns or classes differ from those of {paths[0].name}")
+                    raise InputError(f"Its columns or classes differ from those of {paths[0].name}.")
                 self._image: str = columns[0]
                 self._label: str = columns[1]
                 self.names: list[str] | None = columns[2]
                 column = file.read([self._label])[self._label]
                 if 0 < column.null_count < len(column):
-                    raise InputError("Some rows have no label. Remove them")
+                    raise InputError("Some rows have no label. Remove them.")
                 labels.append(np.full(len(column), -1) if column.null_count else np.asarray(column))
                 counts = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
                 self._groups += [(path, group, sum(counts[:group]), count) for group, count in enumerate(counts)]
@@ -88,10 +89,15 @@ class _Shards:
             while self._next <= row:
                 (cell, path, number), self._next = next(self._cursor), self._next + 1
             content = cell["bytes"] if isinstance(cell, dict) else cell
+            if content is None and cell and cell.get("path"):
+                raise InputError(
+                    f"{path}, row {number}, holds only a picture's path, {cell['path']}. "
+                    "Embed the pictures' bytes, or put the files in a folder for each class."
+                )
             yield io.BytesIO(content or b""), f"{path}, row {number},"
 
     def _cells(self, path: Path, group: int, number: int) -> Iterator[tuple[Any, Path, int]]:
-        with _blaming(path), pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
+        with _reading(path), pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
             for batch in file.iter_batches(BATCH_ROWS, [group], [self._image], use_threads=False):
                 yield from ((cell, path, number + index) for index, cell in enumerate(batch[0].to_pylist()))
                 number += len(batch)
@@ -106,7 +112,7 @@ def _columns(schema: Any) -> tuple[str, str, list[str] | None]:
     labels = [name for known in LABEL_COLUMNS for name in schema.names if name.lower() == known][:1] or list(names)
     if len(images) != 1 or len(labels) != 1 or pa.types.is_nested(schema.field(labels[0]).type):
         raise InputError(
-            f"Expected encoded pictures in `image` and one class in `label`, not: {', '.join(schema.names)}"
+            f"Expected encoded pictures in `image` and one class in `label`, not: {', '.join(schema.names)}."
         )
     return images[0], labels[0], names.get(labels[0])
 
@@ -118,10 +124,11 @@ def _holds_files(kind: Any) -> bool:
 
 
 @contextmanager
-def _blaming(path: Path) -> Iterator[None]:
+def _reading(path: Path) -> Iterator[None]:
     try:
-        yield
-    except InputError as error:
-        raise InputError(f"{path}: {error}.") from None
+        with blaming(path):
+            yield
+    except InputError:
+        raise
     except (pa.ArrowException, OSError, ValueError) as error:
         raise InputError(f"{path} is not a readable Parquet file. Download it again. ({error})") from None

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from shieldwall.errors import InputError
 from shieldwall.progress import Progress
+from shieldwall.tensors import batches
 
 CHUNK_VALUES = 2**22
 
@@ -54,8 +55,7 @@ class Stream:
         return replace(self, rows=self.rows[rows.cpu() if isinstance(rows, Tensor) else rows])
 
     def chunks(self) -> list[slice]:
-        size = max(1, CHUNK_VALUES // math.prod(self.sample_shape))
-        return [slice(start, start + size) for start in range(0, len(self), size)]
+        return batches(self, CHUNK_VALUES)
 
     def spooled(self) -> Self:
         """For a slow reader: each sample is read once, and then comes from a scratch file."""
