@@ -5,8 +5,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shieldwall as sw
-from shieldwall.transforms import compose, get, register
+from shieldwall.transforms import TRANSFORMS, compose, get, register
 from shieldwall.transforms.selection import select
+
+
+@pytest.fixture(autouse=True)
+def registering_leaves_no_trace(monkeypatch):
+    monkeypatch.setattr(TRANSFORMS, "_entries", dict(TRANSFORMS))
 
 
 @pytest.mark.parametrize(
@@ -81,6 +86,14 @@ def test_a_users_function_is_usable_by_name(photos):
     assert (torch.autograd.grad(result.sum(), x)[0] == 2).all()
     with pytest.raises(sw.InputError, match="is taken"):
         register(posterize_in_place)
+
+
+def test_a_users_function_may_return_a_mask_but_not_an_array(photos):
+    register(name="bright_mask")(lambda x: x > 0.5)
+    register(name="undeclared_numpy")(lambda x: x.numpy())
+    torch.testing.assert_close(get("bright_mask")(photos), get("threshold")(photos))
+    with pytest.raises(sw.InputError, match=r"undeclared_numpy must return a tensor, not ndarray.*on_host=True"):
+        get("undeclared_numpy")(photos)
 
 
 def test_a_users_numpy_function_may_be_random():

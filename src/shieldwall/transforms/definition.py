@@ -117,7 +117,14 @@ def register(
         @wraps(function)
         def on_a_copy(x: Any, **parameters: Any) -> Any:
             # Members share their input, so a function that works in place must not reach it.
-            return function(x.copy() if on_host else x.clone(), **parameters)
+            if on_host:
+                return function(x.copy(), **parameters)
+            if not isinstance(result := function(x.clone(), **parameters), Tensor):
+                raise InputError(
+                    f"{chosen} must return a tensor, not {type(result).__name__}. "
+                    "Register a NumPy function with on_host=True."
+                )
+            return result.to(x.dtype)
 
         backward = surrogate or (straight_through if on_host else None)
         define({chosen: {}}, surrogate=backward, on_host=on_host, fit=fit, channels=None)(on_a_copy)
