@@ -17,7 +17,7 @@ from shieldwall.evaluation.journal import Journal, Tensors
 from shieldwall.evaluation.settings import EvaluationSettings
 from shieldwall.evaluation.target import Model, Target
 from shieldwall.parallel import Pool
-from shieldwall.progress import Progress
+from shieldwall.progress import Progress, note
 from shieldwall.randomness import derive_seed, isolated_randomness
 from shieldwall.records import Check
 
@@ -76,7 +76,7 @@ class Trial:
         return derive_seed(self.settings.seed, next(self._seeds))
 
     def note(self, text: str) -> None:
-        Progress("", 0, self.shown).note(text)
+        note(text, self.shown)
 
     def survivors(self) -> Tensor:
         """The samples that can still be right, the closest to failing first."""
