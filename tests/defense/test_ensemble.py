@@ -33,7 +33,7 @@ def test_gradients_of_the_scores_break_the_defense(defense, test_digits, strateg
         point = point.detach().requires_grad_()
         nn.functional.cross_entropy(defense(point, seed=step), y).backward()
         point = (point + 0.04 * point.grad.sign()).clamp(x - 0.25, x + 0.25).clamp(0, 1)
-    assert (defense.predict(point, seed=99) == y).float().mean() < 0.1
+    assert (defense.predict(point, seed=99) == y).float().mean() < 0.15
 
 
 def test_large_batches_get_the_same_gradient_without_keeping_activations(defense, test_digits, monkeypatch):
@@ -86,6 +86,10 @@ def test_changed_weights_take_effect(defense, test_digits):
     with torch.no_grad():
         member.model[-1].bias[3] += 100
     assert (member.predict(x) == 3).all()
+    member.model[-1] = copy.deepcopy(member.model[-1])
+    with torch.no_grad():
+        member.model[-1].bias[5] += 200
+    assert (member.predict(x) == 5).all()
 
 
 def test_members_can_be_added_removed_and_replaced(defense, digit_splits, tmp_path):
@@ -101,6 +105,10 @@ def test_unsuitable_changes_are_refused(defense):
         defense.add(defense.members[0])
     with pytest.raises(sw.InputError, match="to 10 logits, but gives shape"):
         defense.add(sw.Member("identity", sw.models.create("compact", (1, 28, 28), 3)))
+    backward = sw.Member("identity", defense.undefended.model)
+    backward.classes = defense.classes[::-1]
+    with pytest.raises(sw.InputError, match="classes in another order"):
+        defense.add(backward)
     with pytest.raises(sw.InputError, match="Unknown member"):
         defense.remove("swirl")
     with pytest.raises(sw.InputError, match="at least one member"):

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from torch import nn
 
@@ -60,7 +60,7 @@ def test_top_two_voting_returns_the_first_choice_when_all_agree():
     assert defense.predict(x).item() == 2
 
 
-@settings(derandomize=True, deadline=None, max_examples=60)
+@settings(derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow], max_examples=60)
 @given(st.integers(1, 12), st.integers(2, 5), st.floats(0, 3), st.integers(0, 999))
 def test_every_path_gives_the_defined_answer(members, classes, accord, seed):
     rng = torch.Generator().manual_seed(seed)

@@ -14,6 +14,7 @@ from shieldwall.defense import polling, smoothing, storage
 from shieldwall.defense.detector import Detector, DetectorKind, disagreement, squeezing
 from shieldwall.defense.manifest import Manifest
 from shieldwall.defense.member import Member
+from shieldwall.defense.seen import Seen, merged
 from shieldwall.defense.strategies import STRATEGIES, Strategy
 from shieldwall.errors import InputError, unknown_name
 from shieldwall.files import require_free_folder
@@ -87,6 +88,11 @@ class Defense(nn.Module):
     def budget(self) -> dict[str, Any]:
         """The `eps` and `norm` that it was built for; empty if there were none."""
         return {key: self.settings[key] for key in ("eps", "norm")} if self.settings.get("eps") else {}
+
+    @property
+    def seen(self) -> Seen:
+        """The record of the samples that went into its members."""
+        return self.settings.get("findings", {}).get("seen") or {}
 
     @property
     def sigma(self) -> float | None:
@@ -229,6 +235,11 @@ class Defense(nn.Module):
         if repeated := [name for name, count in Counter(each.name for each in members).items() if count > 1]:
             raise InputError(f"Two members are named {repeated[0]!r}. Give one another name.")
         for member in members:
+            if member.classes != self.classes and sorted(member.classes) == sorted(self.classes):
+                raise InputError(
+                    f"The member {member.name!r} has these classes in another order, so its answers would be mixed "
+                    "up. Train it with classes=defense.classes, or give the defense member.classes."
+                )
             # A member without a cost was put together by hand, and has never run.
             if member.cost is None:
                 self._check_fit(member)
@@ -236,6 +247,14 @@ class Defense(nn.Module):
         self._members = nn.ModuleList(members)
         # A threshold holds only for the members that it was calibrated with.
         self.detector = None
+        self._share_seen([*members, self.undefended] if self.undefended else members)
+
+    def _share_seen(self, members: list[Member]) -> None:
+        """The defense learns what its members saw, and members take that along into other defenses."""
+        if seen := merged([self.seen, *(member.seen for member in members)]):
+            self.settings["findings"] = self.settings.get("findings", {}) | {"seen": seen}
+        for member in members:
+            member.seen = member.seen or seen
 
     def _example(self, device: torch.device) -> Tensor:
         values = torch.arange(16 * math.prod(self.input_shape), device=device)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from shieldwall.acceleration import accelerate
 from shieldwall.acceleration.precision import full_precision
+from shieldwall.defense.seen import Seen
 from shieldwall.models import Blueprint
 from shieldwall.tensors import ArrayLike, as_tensor, device_of
 from shieldwall.transforms import Transform, compose
@@ -33,6 +34,9 @@ class Member(nn.Module):
         self.blueprint = blueprint
         self.validation_accuracy = validation_accuracy
         self.cost = cost
+        self.classes: tuple[str, ...] = ()
+        """What its logits stand for, if `train_member` made it."""
+        self.seen: Seen = {}
         self._twin: _Twin | None = None
 
     def __repr__(self) -> str:
@@ -75,7 +79,7 @@ class Member(nn.Module):
 
 
 class _Twin:
-    """An accelerated copy that knows when the original's weights were changed or moved."""
+    """An accelerated copy that knows when the original's layers were replaced, or its weights changed or moved."""
 
     def __init__(self, model: nn.Module, example: Tensor) -> None:
         self._model = model
@@ -86,12 +90,14 @@ class _Twin:
             for key, tensor in table.items()
             if tensor is not None and not tensor.is_inference()
         ]
+        self._children = [(part._modules, dict(part._modules)) for part in model.modules() if part._modules]
         self._state = self._current_state()
         with torch.inference_mode(False), torch.no_grad():
             self.run: Callable[[Tensor], Tensor] = accelerate(model, example[:2].detach().clone())
 
     def mirrors(self, model: nn.Module) -> bool:
-        return model is self._model and self._state == self._current_state()
+        same_layers = model is self._model and all(now == then for now, then in self._children)
+        return same_layers and self._state == self._current_state()
 
     def _current_state(self) -> list[tuple[int, int]]:
         tensors: list[Any] = [table[key] for table, key in self._slots]
