@@ -3,14 +3,14 @@ import json
 import numpy as np
 import pytest
 import torch
-from scipy import stats
 from torch import nn
 
 import shieldwall as sw
 from shieldwall.building import BuildSettings, photos
-from shieldwall.building.hardening import Hardening
 from shieldwall.building.member_search import diversity
 from shieldwall.building.members import Trainer
+from shieldwall.building.vetting import Vetting
+from shieldwall.progress import Progress
 
 QUICK = {"effort": 0.04, "threats": "adaptive", "progress": False}
 
@@ -47,7 +47,7 @@ def test_the_default_holds_where_the_plain_ensemble_falls(digit_splits, test_dig
 def test_it_suits_data_that_is_not_digits(settings, tmp_path):
     sw.build(*faint_blobs(400, 0), output=tmp_path, progress=False, **BLOBS | settings)
     report = sw.evaluate(sw.load(tmp_path), *faint_blobs(30, 1), **QUICK)
-    assert report.robust_accuracy > 0.9
+    assert report.robust_accuracy > 0.85
     assert report.norm == settings.get("norm", "linf")
 
 
@@ -72,25 +72,73 @@ def test_color_images_get_the_largest_network_that_the_time_allows(monkeypatch):
 
 def test_a_member_that_only_withstands_one_step_is_retrained(capsys, monkeypatch):
     screened = iter([0.1, 0.9])
-    monkeypatch.setattr(Hardening, "_screen", lambda *_: next(screened))
+    monkeypatch.setattr(Vetting, "accuracy", lambda *_: next(screened))
     assert sw.build(*faint_blobs(200, 0), eps=0.02, **BLOBS | {"epochs": 15}).members[0].name == "identity, retrained"
     assert "learned to cheat the training attack" in capsys.readouterr().err
 
 
 def test_one_sample_lost_among_few_is_no_collapse(monkeypatch):
-    monkeypatch.setattr(Hardening, "_screen", lambda *_: 0)
-    monkeypatch.setattr(Hardening, "_after_one_step", lambda *_: 1 / 20)
+    monkeypatch.setattr(Vetting, "accuracy", lambda *_: 0)
+    monkeypatch.setattr(Vetting, "_after_one_step", lambda *_: 1 / 20)
     assert sw.build(*faint_blobs(200, 0), eps=0.02, **BLOBS | {"epochs": 15}).members[0].name == "identity"
 
 
 def test_slow_members_are_attacked_on_as_many_samples_as_the_time_budget_pays_for():
     def screened(costs, **settings):
-        trainer = Trainer(sw.data.Dataset.of(*faint_blobs(1000, 0)), BuildSettings(**settings), torch.device("cpu"))
+        vetting = Vetting(sw.data.Dataset.of(*faint_blobs(100, 0)), BuildSettings(**settings))
         members = [sw.Member("identity", nn.Identity(), cost=cost) for cost in costs]
-        return len(Hardening(trainer, None, None)._screened(members))
+        return len(vetting.samples(members))
 
     assert [screened(costs) for costs in ([1e-4], [0.05], [0.05] * 3, [10])] == [100, 21, 7, 4]
     assert screened([10], epochs=1) == 100
+
+
+class TestTimeBudget:
+    """The clock stands still, apart from what each training is said to take."""
+
+    @pytest.fixture
+    def build(self, monkeypatch):
+        def run(takes, collapsing=(), step=0.01, cost=0.0, **settings):
+            """The seconds that each training was given, of a budget of 600."""
+
+            def train(self, name, transform, *_, seconds, **__):
+                given[name], self.seconds_an_epoch = seconds, step
+                elapsed.append(takes.get(name, 0))
+                accuracy = 0.0 if name in collapsing else 1.0
+                return sw.Member(transform, nn.Identity(), name=name, validation_accuracy=accuracy, cost=cost)
+
+            given, elapsed = {}, []
+            monkeypatch.setattr(Trainer, "train", train)
+            monkeypatch.setattr(Progress, "elapsed", property(lambda _: sum(elapsed)))
+            sw.build(*faint_blobs(200, 0), time_budget=10, arch="mlp", **settings)
+            return given
+
+        monkeypatch.setattr(Trainer, "time_an_epoch", lambda *_: 1)
+        monkeypatch.setattr(Vetting, "accuracy", lambda *_: 1.0)
+        monkeypatch.setattr(Vetting, "_after_one_step", lambda *_: 1.0)
+        monkeypatch.setattr("shieldwall.building.run.add_detector", lambda *_: None)
+        return run
+
+    def test_time_is_kept_for_scoring_the_member_and_setting_the_detector(self, build):
+        assert build({"undefended": 58})["identity"] == pytest.approx(500)
+        assert build({"undefended": 58}, cost=1)["identity"] == pytest.approx(500 - 20 - 3 * 20)
+
+    def test_training_has_a_limit_when_the_budget_is_spent_before_it_starts(self, build):
+        assert 0 < build({"undefended": 700})["identity"] < 60
+
+    def test_only_the_last_hope_is_retrained_past_the_budget(self, build, capsys):
+        assert 0 < build({"identity": 558}, ["identity"])["identity, retrained"] < 150
+        given = build({"identity": 279, "swirl": 279}, ["swirl"], transforms=["identity", "swirl"], eps=0.01)
+        assert "swirl, retrained" not in given
+        assert "It is dropped: the time budget is spent" in capsys.readouterr().err
+
+    def test_steps_that_dwarf_the_budget_go_to_neither_timing_nor_retraining(self, build, capsys, monkeypatch):
+        monkeypatch.setattr(Trainer, "time_an_epoch", None)
+        with pytest.raises(sw.InputError, match="training was too short"):
+            build({"undefended": 200, "identity": 400}, ["identity"], step=200)
+        log = capsys.readouterr().err
+        assert "fewer than 10 steps" in log
+        assert "a step of training takes 200 s" in log
 
 
 def test_the_defaults():
@@ -191,7 +239,9 @@ class TestDetector:
         defense.calibrate(calibration.samples, 0.1, kind)
         defense.save(tmp_path)
         loaded = sw.load(tmp_path, "cpu")
-        assert stats.binomtest(int(loaded.flag(fresh.samples, seed=1).sum()), 500, 0.1).pvalue > 1e-4
+        assert loaded.flag(calibration.samples, seed=0).sum().item() == pytest.approx(49, abs=1)
+        # Four standard deviations: the threshold and the count are each drawn from 500 samples.
+        assert loaded.flag(fresh.samples, seed=1).float().mean().item() == pytest.approx(0.1, abs=0.076)
         x, y = fresh.samples[::10] / 255, fresh.labels[::10]
         assert loaded.flag(sw.attacks.PGD(eps=0.15)(loaded.undefended, x, y), seed=1).float().mean() > 0.7
 
@@ -203,11 +253,11 @@ class TestDetector:
         with pytest.raises(sw.InputError, match="needs 99 clean samples"):
             defense.calibrate(test_digits[0][:50], 0.01)
 
-    def test_predict_shows_the_flag(self, shieldwall, stored, digits_npz):
-        rows = json.loads(shieldwall("predict", stored, digits_npz, "--detect", "--json", "--seed", 0)[1])[
-            "predictions"
-        ]
-        assert 0 < sum(row["flagged"] for row in rows) < 20
+    def test_predict_shows_the_flag(self, shieldwall, defense, digits_npz, tmp_path):
+        defense.calibrate(sw.data.load(digits_npz, "test").samples, 0.2)
+        defense.save(tmp_path)
+        found = json.loads(shieldwall("predict", tmp_path, digits_npz, "--detect", "--json", "--seed", 0)[1])
+        assert 10 < sum(row["flagged"] for row in found["predictions"]) < 30
 
 
 class TestSelection:

@@ -11,8 +11,10 @@ from typing import Any
 
 from shieldwall.building import recipes
 from shieldwall.building.adversary import Recipe
+from shieldwall.building.auditions import TELLING_STEPS
 from shieldwall.building.members import Trainer
 from shieldwall.building.settings import kinds
+from shieldwall.notation import parse_call
 
 MAX_LINF = 16 / 255
 WIDTHS = (16, 24, 32, 48, 64, 96, 128)
@@ -30,6 +32,12 @@ def suits(trainer: Trainer) -> bool:
     return trainer.color and (trainer.settings.norm == "l2" or (trainer.settings.eps or 0) <= MAX_LINF)
 
 
+def seconds_a_step(trainer: Trainer) -> float:
+    """In the latest training, or 0 if there was none. Every training takes one, however little time it is given."""
+    steps = trainer.how_to_train(parse_call(trainer.arch)[0]).plan(len(trainer.training))[1]
+    return trainer.seconds_an_epoch / steps
+
+
 def plan(trainer: Trainer, seconds: float) -> dict[str, Any]:
     """The recipes, the network, and each member's share of `seconds`."""
     settings = trainer.settings
@@ -45,6 +53,9 @@ def plan(trainer: Trainer, seconds: float) -> dict[str, Any]:
 
     @cache
     def reach(arch: str) -> float:
+        # Timing a network takes a step or two, which such a budget cannot spare. It only buys the narrowest anyway.
+        if share < TELLING_STEPS * seconds_a_step(trainer):
+            return share / trainer.seconds_an_epoch
         return share / trainer.time_an_epoch(recipe(transforms[0]), arch, PROBE_SHARE * seconds)
 
     # Few samples have no use for a wide network.

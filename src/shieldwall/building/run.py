@@ -1,6 +1,5 @@
 """A build from start to finish."""
 
-import math
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -10,18 +9,21 @@ from typing import Any
 
 import torch
 
-from shieldwall.building.hardening import MIN_VALIDATION, Hardening
+from shieldwall.building.calibration import add_detector, calibration_samples
+from shieldwall.building.hardening import Hardening
 from shieldwall.building.members import Trainer
 from shieldwall.building.presets import Preset
 from shieldwall.building.settings import UNDEFENDED, BuildSettings
 from shieldwall.building.spreading import send_trainer, train_all
+from shieldwall.building.vetting import MIN_VALIDATION
 from shieldwall.building.workshop import Workshop
-from shieldwall.data import Dataset, Source, Stream
+from shieldwall.data import Source, Stream
 from shieldwall.data.seen import MAX_REMEMBERED, remember
 from shieldwall.data.shaping import Size
 from shieldwall.data.sources import labeled_samples
 from shieldwall.defense import Defense, Member
 from shieldwall.defense.detector import samples_needed
+from shieldwall.defense.seen import Seen
 from shieldwall.defense.storage import Folder
 from shieldwall.errors import InputError
 from shieldwall.files import require_free_folder
@@ -32,8 +34,9 @@ from shieldwall.records import describe_budget
 from shieldwall.tensors import ArrayLike, choose_device
 from shieldwall.transforms import Transform, get
 
-CALIBRATION_SAMPLES, CALIBRATION_VALUES = 2000, 2**27
 UNDEFENDED_SHARE, UNDEFENDED_SECONDS = 0.03, 2
+# A detector runs three members, or one model on an input and two simpler copies.
+DETECTOR_PASSES = 3
 
 
 class _OneMember(BuildSettings):
@@ -82,7 +85,7 @@ def build(
         send_trainer(trainer, pool)
         train = _train_plainly if chosen.kind.training == "plain" else _train_against_attacks
         undefended, *members = train(trainer, workshop, progress)
-        record = record | {"findings": workshop.findings | (_seen(trainer) if dataset.undivided else {})}
+        record = record | {"findings": workshop.findings | ({"seen": seen} if (seen := _seen(trainer)) else {})}
         defense = Defense(members, dataset.input_shape, dataset.classes, chosen.strategy, undefended, record)
         add_detector(defense.to(trainer.device), trainer.validation, chosen.detector, chosen.false_alarm)
         if folder:
@@ -109,21 +112,13 @@ def train_member(
     dataset = labeled_samples(data, labels, classes, "train", size=size, signals=signals, progress=progress)
     trainer = Trainer(dataset, chosen, choose_device(device))
     _check_feasible(trainer)
-    with Progress("Training", 1, progress) as bar:
+    with Progress("Training", 1, progress, chosen.seconds) as bar:
         if chosen.kind.training == "plain":
-            return trainer.train(*chosen.pool().popitem(), bar.advance)
-        return Hardening(trainer, Workshop(None, {}, overwrite=False), bar).members()[0]
-
-
-def add_detector(defense: Defense, validation: Dataset, kind: Any, false_alarm: float) -> None:
-    """Calibrate a detector, unless it is turned off or there are too few samples."""
-    needed = samples_needed(false_alarm)
-    if kind != "none" and len(validation) >= max(1, needed):
-        count = max(CALIBRATION_SAMPLES, 20 * needed)
-        if validation.streamed:
-            count = min(count, max(2 * needed, CALIBRATION_VALUES // math.prod(validation.input_shape)))
-        samples = validation.limited(count).samples[:]
-        defense.calibrate(samples, false_alarm, kind if len(defense.members) > 1 else "squeezing")
+            member = trainer.train(*chosen.pool().popitem(), bar.advance)
+        else:
+            (member,) = Hardening(trainer, Workshop(None, {}, overwrite=False), bar).members()
+    member.classes, member.seen = dataset.classes, _seen(trainer)
+    return member
 
 
 def _check_feasible(trainer: Trainer) -> None:
@@ -134,7 +129,10 @@ def _check_feasible(trainer: Trainer) -> None:
     if settings.detector != "none" and {"detector", "false_alarm"} & settings.model_fields_set:
         needed = max(needed, samples_needed(settings.false_alarm))
     if held < needed:
-        raise InputError(f"These settings need {needed} validation samples or more, not {held}. Raise validation.")
+        raise InputError(
+            f"These settings need {needed} validation samples or more, not {held}. Give more data, or keep a larger "
+            f"share than {settings.validation:g} with --validation (validation=... in Python)."
+        )
 
 
 def _read_through(trainer: Trainer, shown: bool) -> None:
@@ -144,10 +142,11 @@ def _read_through(trainer: Trainer, shown: bool) -> None:
             samples.read_through(lambda rows, chunk: None, shown)
 
 
-def _seen(trainer: Trainer) -> dict[str, Any]:
-    if len(trainer.training) + len(trainer.validation) > MAX_REMEMBERED:
+def _seen(trainer: Trainer) -> Seen:
+    """Data with splits needs no record: its test samples are apart already."""
+    if not trainer.training.undivided or len(trainer.training) + len(trainer.validation) > MAX_REMEMBERED:
         return {}
-    return {"seen": {"training": remember(trainer.training), "validation": remember(trainer.validation)}}
+    return {"training": remember(trainer.training), "validation": remember(trainer.validation)}
 
 
 def _announce(progress: Progress, what: str, trainer: Trainer, workshop: Workshop) -> None:
@@ -181,10 +180,12 @@ def _train_plainly(trainer: Trainer, workshop: Workshop, shown: bool) -> list[Me
 
 def _train_against_attacks(trainer: Trainer, workshop: Workshop, shown: bool) -> list[Member]:
     settings = trainer.settings
-    with Progress("Training", 1, shown) as progress:
+    with Progress("Training", 1, shown, settings.seconds) as progress:
         _announce(progress, f"a defense for {describe_budget(settings.eps or 0, settings.norm)}", trainer, workshop)
-        hardening = Hardening(trainer, workshop, progress)
-        seconds = max(UNDEFENDED_SHARE * hardening.seconds, UNDEFENDED_SECONDS)
+        seconds = max(UNDEFENDED_SHARE * settings.seconds, UNDEFENDED_SECONDS)
         undefended = workshop.member(UNDEFENDED, partial(trainer.train, UNDEFENDED, get("identity"), seconds=seconds))
         progress.note(f"{UNDEFENDED}: {undefended.validation_accuracy:.1%} clean.")
-        return [undefended, *hardening.members()]
+        # After the last step of training, that member is scored and the detector is set.
+        calibrating = calibration_samples(trainer.validation, settings.detector, settings.false_alarm)
+        reserved = (undefended.cost or 0) * (len(trainer.validation) + DETECTOR_PASSES * calibrating)
+        return [undefended, *Hardening(trainer, workshop, progress, reserved).members()]

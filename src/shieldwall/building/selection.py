@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
+from shieldwall.building.calibration import add_detector
 from shieldwall.building.member_search import SEARCHED_STRATEGIES, Candidate, Search, SelectionSettings, diversity
 from shieldwall.building.members import split_for_build
-from shieldwall.building.run import add_detector
 from shieldwall.data import Dataset, Source
 from shieldwall.data.seen import recognized
 from shieldwall.data.sources import labeled_samples
@@ -18,8 +18,8 @@ from shieldwall.defense import Defense
 from shieldwall.errors import InputError
 from shieldwall.evaluation import evaluate
 from shieldwall.evaluation.run import with_budget
-from shieldwall.evaluation.samples import reading_options, seen_by
-from shieldwall.progress import Progress
+from shieldwall.evaluation.samples import reading_options
+from shieldwall.progress import note
 from shieldwall.records import PERCENT, Chart, Section, Table
 from shieldwall.report import Report
 from shieldwall.report.folders import write_report
@@ -63,7 +63,7 @@ def select(
     chosen = SelectionSettings(**with_budget(defense, settings))
     dataset = labeled_samples(data, labels, None, "train", progress=progress, **reading_options(defense))
     validation, origin = _validation(defense, dataset)
-    Progress("", 0, progress).note(f"Using {origin}.")
+    note(f"Using {origin}.", progress)
     searched, confirming = validation.limited(chosen.limit).split(0.5, chosen.seed)
     if len(searched) + len(confirming) < MIN_SAMPLES:
         raise InputError(
@@ -96,7 +96,7 @@ def _validation(defense: Defense, data: Dataset) -> tuple[Dataset, str]:
         data = replace(data, undivided=built["held_out"])
         _, validation = split_for_build(data, built["limit"], built["validation"], built["seed"])
         return validation, "the build's validation samples"
-    if (kept := recognized(data, seen_by(defense).get("validation", ""))).any():
+    if (kept := recognized(data, defense.seen.get("validation", ""))).any():
         return data[kept], "the build's validation samples"
     origin = "the samples given, which are not the build's data; any that it trained on will flatter the figures"
     return data.held_out()[0] if data.undivided else data, origin
@@ -106,7 +106,9 @@ def _choice(search: Search, best: Candidate) -> Section:
     def figures(candidate: Candidate) -> list[float]:
         right = search.unaware[list(candidate.members)].argmax(2) == search.y
         accuracies = [search.accuracy(candidate, logits) for logits in (search.clean, search.unaware)]
-        accuracies.append(search.attacked.get(candidate) or search.screen(candidate).accuracy)
+        accuracies.append(
+            search.attacked[candidate] if candidate in search.attacked else search.screen(candidate).accuracy
+        )
         spread = diversity(right)
         return [len(candidate.members), search.latency(candidate), *accuracies, spread, spread / len(search.y)]
 

@@ -1,6 +1,7 @@
 """What to build. The same names serve `sw.build`, a TOML file, the command line and the manifest."""
 
 import hashlib
+import math
 from collections import Counter
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -104,6 +105,11 @@ class BuildSettings(Training):
     @property
     def kind(self) -> Preset:
         return PRESETS[self.preset] if self.preset else Preset("")
+
+    @property
+    def seconds(self) -> float:
+        """The time budget, which is infinite if there is none."""
+        return 60 * (self.time_budget or math.inf)
 
     def pool(self) -> dict[str, Transform]:
         """Each member's transformation by the member's name."""

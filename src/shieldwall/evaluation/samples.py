@@ -6,10 +6,10 @@ from typing import Any
 from shieldwall.data import Dataset, Source
 from shieldwall.data.seen import recognized
 from shieldwall.data.sources import LABELED, labeled_samples
-from shieldwall.defense import Defense
+from shieldwall.defense import Defense, Member
 from shieldwall.errors import InputError
 from shieldwall.evaluation.target import Model
-from shieldwall.progress import Progress
+from shieldwall.progress import note
 from shieldwall.tensors import ArrayLike, as_tensor
 
 
@@ -24,10 +24,9 @@ def evaluation_samples(
     else:
         x = model.shaped(data) if isinstance(model, Defense) else as_tensor(data, "inputs")
         dataset = Dataset.as_given(x, labels)
-    unseen = _unseen(dataset, [each for each in (model, *rivals) if isinstance(each, Defense)])
+    unseen = _unseen(dataset, [model, *rivals])
     if len(unseen) < len(dataset):
-        note = f"Using {len(unseen):,} of the {len(dataset):,} samples. The others were there for the build."
-        Progress("", 0, progress).note(note)
+        note(f"Using {len(unseen):,} of the {len(dataset):,} samples. The others were there for the build.", progress)
     if not isinstance(model, Defense):
         return unseen
     model.shaped(unseen.samples[:2])
@@ -39,16 +38,12 @@ def reading_options(model: Model) -> dict[str, Any]:
     return {"shape": model.input_shape, "size": model.settings.get("size")} if isinstance(model, Defense) else {}
 
 
-def seen_by(defense: Defense) -> dict[str, str]:
-    """The `training` and `validation` samples of a build on undivided data, as `recognized` takes them."""
-    return defense.settings.get("findings", {}).get("seen", {})
-
-
-def _unseen(dataset: Dataset, defenses: list[Defense]) -> Dataset:
-    builds = [each.settings for each in defenses if dataset.undivided]
+def _unseen(dataset: Dataset, models: list[Model]) -> Dataset:
+    builds = [each.settings for each in models if isinstance(each, Defense) and dataset.undivided]
     held_out = [built["held_out"] for built in builds if built.get("data") == dataset.fingerprint]
     dataset = dataset.held_out()[1] if held_out else dataset
-    if (seen := recognized(dataset, *(part for each in defenses for part in seen_by(each).values()))).any():
+    records = [part for each in models if isinstance(each, Defense | Member) for part in each.seen.values()]
+    if (seen := recognized(dataset, *records)).any():
         dataset = dataset[~seen]
     if not (all(held_out) and len(dataset)):
         raise InputError("The defense was trained on all of these samples. Evaluate it on others.")
