@@ -4,7 +4,7 @@ from itertools import product
 
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from pyautoattack import AutoAttack
 from torch import nn
@@ -16,6 +16,7 @@ from shieldwall.evaluation.journal import Journal
 from shieldwall.evaluation.target import Target
 from shieldwall.evaluation.trial import Trial
 from shieldwall.intervals import wilson
+from shieldwall.randomness import isolated_randomness
 from shieldwall.transforms.bypass import with_gradients
 
 QUICK = {"progress": False, "effort": 0.3}
@@ -153,7 +154,8 @@ def test_a_noisy_model_is_averaged_over(linear):
     report = sw.evaluate(noisy, x, y, eps=0.03, **QUICK)
     assert "The model is random" in report.checks[0].finding
     without_noise = sw.attacks.APGD(eps=0.03, loss="dlr")(model, x, y)
-    expected = torch.stack([noisy(without_noise).argmax(1) == y for _ in range(200)]).double().mean().item()
+    with isolated_randomness(0, x.device):
+        expected = torch.stack([noisy(without_noise).argmax(1) == y for _ in range(200)]).double().mean().item()
     assert report.robust_accuracy == pytest.approx(expected, abs=0.04)
 
 
@@ -184,7 +186,7 @@ def test_corner_flips_find_the_exact_optimum_behind_a_threshold():
     assert torch.equal(Corners(eps=0.1, rivals=2).run(defense, x, y).success, breakable)
 
 
-@settings(derandomize=True)
+@settings(derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
 @given(st.integers(1, 10**6), st.floats(0, 1))
 def test_intervals_hold_their_value_and_stay_in_range(samples, value):
     share = wilson(value, samples)

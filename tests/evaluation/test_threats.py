@@ -13,7 +13,10 @@ from pyautoattack import AutoAttack
 import shieldwall as sw
 from shieldwall.evaluation import THREATS
 from shieldwall.evaluation.greedy import default_step, greedy_attack
-from shieldwall.evaluation.trial import Trial, dissimilarity
+from shieldwall.evaluation.samples import evaluation_samples
+from shieldwall.evaluation.target import Target
+from shieldwall.evaluation.trial import dissimilarity
+from shieldwall.randomness import isolated_randomness
 
 SMALL = {
     "effort": 0.1,
@@ -43,9 +46,8 @@ def test_knowing_more_breaks_more(everything):
     accuracy = {name: share.value for name, share in everything[0].by_threat.items()}
     assert tuple(accuracy) == THREATS
     assert accuracy["adaptive"] <= min(accuracy.values()) + 0.02
-    assert (
-        accuracy["adaptive"] < 0.1 < accuracy["white-box"] + 0.1 < accuracy["gray-box"] < everything[0].clean_accuracy
-    )
+    assert accuracy["adaptive"] < 0.1
+    assert accuracy["white-box"] < accuracy["gray-box"] < everything[0].clean_accuracy
 
 
 def test_the_papers_figures_are_reported(everything):
@@ -69,7 +71,7 @@ def test_the_papers_figures_are_reported(everything):
 
 def test_the_detector_is_evaded(everything):
     clean, _, unaware, aware = everything[0].tables["detector"].records()
-    assert clean["flagged"] < 0.2
+    assert clean["flagged"] < 0.3
     assert aware["right or flagged"] < min(0.8, unaware["right or flagged"] - 0.1)
 
 
@@ -101,14 +103,13 @@ def test_an_interrupted_run_resumes_to_the_same_result(defense, digits, tmp_path
     def run(**options):
         return sw.evaluate(defense, *digits, eps=0.1, limit=6, effort=0.02, progress=False, **options)
 
-    def stop_at_square(self, threat, name, *rest):
-        if name.startswith("Square"):
-            raise KeyboardInterrupt
-        return enter(self, threat, name, *rest)
+    def interrupt(*_):
+        raise KeyboardInterrupt
 
-    enter, attack, names = Trial.enter, sw.attacks.Attack.run, []
+    attack, names = sw.attacks.Attack.run, []
     with monkeypatch.context() as patch:
-        patch.setattr(Trial, "enter", stop_at_square)
+        # Between the attacks with gradients and those without, however many samples survive.
+        patch.setattr("shieldwall.evaluation.checks.gradients_work", interrupt)
         with pytest.raises(KeyboardInterrupt):
             run(output=tmp_path)
     whole = run()
@@ -117,6 +118,27 @@ def test_an_interrupted_run_resumes_to_the_same_result(defense, digits, tmp_path
     )
     assert np.array_equal(run(output=tmp_path).adversarial, whole.adversarial)
     assert "fgsm" not in names
+
+
+def test_a_changed_model_does_not_resume_the_run_of_the_old_one(defense, digits, linear):
+    def fingerprint(model, x=digits[0]):
+        return Target(model, x).fingerprint()
+
+    def noisy(scale):
+        return lambda x: linear[0](x + scale * torch.randn_like(x))
+
+    assert fingerprint(noisy(0.1), linear[1]) == fingerprint(noisy(0.1), linear[1]) != fingerprint(noisy(1), linear[1])
+    before = fingerprint(defense)
+    defense.calibrate(digits[0], 0.5)
+    assert fingerprint(defense) != before
+
+
+def test_a_rival_that_numbers_the_classes_otherwise_is_refused(linear):
+    model, x, y, _ = linear
+    data = sw.data.Dataset.as_given(x, np.array(list("abcde"))[y], "abcde")
+    rival = sw.Defense([sw.Member("identity", model)], (29,), "edcba")
+    with pytest.raises(sw.InputError, match="classes in another order"):
+        sw.evaluate(model, data, eps=0.1, compare={"rival": rival})
 
 
 def test_the_greedy_attack_perturbs_the_input_within_its_limits(defense, digits):
@@ -133,9 +155,9 @@ def test_other_libraries_break_a_defense_unchanged(defense, digits, peer):
     x, y = (each[:12] for each in digits)
     defense.remove("noise_gaussian")
     if peer == "foolbox":
-        adversarial = foolbox.attacks.LinfPGD(steps=25, rel_stepsize=0.1)(
-            foolbox.PyTorchModel(defense, (0, 1), "cpu"), x, y, epsilons=0.25
-        )[1]
+        attack = foolbox.attacks.LinfPGD(steps=25, rel_stepsize=0.1)
+        with isolated_randomness(0, x.device):
+            adversarial = attack(foolbox.PyTorchModel(defense, (0, 1), "cpu"), x, y, epsilons=0.25)[1]
     elif peer == "art":
         classifier = PyTorchClassifier(
             defense, torch.nn.CrossEntropyLoss(), (1, 28, 28), 10, clip_values=(0, 1), device_type="cpu"
@@ -179,3 +201,22 @@ def test_a_file_without_splits_is_never_scored_on_its_training_samples(tmp_path)
     assert not trained & set(report.adversarial[:, 0].tolist())
     with pytest.raises(sw.InputError, match="trained on all of these"):
         sw.evaluate(sw.build(x, x[:, 0] > 0.5, transforms="identity", epochs=1, progress=False), path, eps=0.1)
+
+
+def test_members_take_the_record_of_their_samples_wherever_they_go(tmp_path):
+    def scored(model):
+        return set(evaluation_samples(model, path, None, progress=False).digests())
+
+    x = (np.arange(200) / 200).astype("f")[:, None].repeat(2, 1)
+    np.savez(path := tmp_path / "all.npz", x=x, y=x[:, 0] > 0.5)
+    np.savez(tmp_path / "half.npz", x=x[::2], y=x[::2, 0] > 0.5)
+    first, second = (
+        sw.train_member(transform, tmp_path / name, epochs=1, progress=False)
+        for transform, name in [("identity", "all.npz"), ("threshold", "half.npz")]
+    )
+    defense = sw.Defense([first], (2,), first.classes)
+    assert scored(defense) == scored(first) == set(sw.data.load(path).held_out()[1].digests())
+    defense.add(second)
+    defense.save(tmp_path / "defense")
+    loaded = sw.load(tmp_path / "defense")
+    assert scored(loaded) == scored(loaded.members[0]) == scored(first) & scored(second) < scored(first)

@@ -132,12 +132,9 @@ class _Run:
         self, model: Model, settings: EvaluationSettings, others: Mapping[str, Model], rerun: str | None
     ) -> Report:
         start = time.perf_counter()
-        target, rivals = self._target(model), {name: self._target(other) for name, other in others.items()}
-        for name, rival in rivals.items():
-            if target.defense and rival.defense and rival.classes != target.classes:
-                raise InputError(f"{name} has other classes than the model evaluated, so they cannot be compared.")
-            if "adaptive" not in settings.threats and not set(settings.threats) <= set(_possible_threats(rival.model)):
-                raise InputError(f"Not all of these threat models apply to {name}. Add the adaptive one to compare.")
+        target = self._target(model)
+        for name, other in others.items():
+            self._check_comparable(target, name, self._target(other), settings)
         trial, details, curve = self._attack(target, settings)
         shares, attacks = accounts.shares_by_threat(trial), accounts.attacks_table(trial)
         changed = settings.model_dump(mode="json", exclude_defaults=True)
@@ -161,11 +158,11 @@ class _Run:
             adversarial=trial.points.numpy(),
         )
         compared = {"this model": report}
-        for name, rival in rivals.items():
+        for name, other in others.items():
             trial.note(f"Now {name}, for comparison.")
-            threats = tuple(each for each in settings.threats if each in _possible_threats(rival.model))
-            compared[name] = self.report(rival.model, settings.model_copy(update={"threats": threats}), {}, rerun)
-        sections = [accounts.comparison_section(compared)] if rivals else []
+            threats = tuple(each for each in settings.threats if each in _possible_threats(other))
+            compared[name] = self.report(other, settings.model_copy(update={"threats": threats}), {}, rerun)
+        sections = [accounts.comparison_section(compared)] if others else []
         if curve:
             sections.append(accounts.curve_section(trial, {name: each.curve for name, each in compared.items()}))
         sections += [
@@ -183,13 +180,24 @@ class _Run:
             raise InputError(f"Label {highest} is out of range: the model gives {len(target.classes)} classes.")
         return target
 
+    def _check_comparable(self, target: Target, name: str, rival: Target, settings: EvaluationSettings) -> None:
+        if target.defense and rival.defense and rival.classes != target.classes:
+            raise InputError(f"{name} has other classes than the model evaluated, so they cannot be compared.")
+        if rival.defense and not torch.equal(self.data.numbered_as(rival.classes).labels, self.data.labels):
+            raise InputError(f"{name} has the classes in another order than the data. Evaluate it on its own.")
+        if "adaptive" not in settings.threats and not set(settings.threats) <= set(_possible_threats(rival.model)):
+            raise InputError(f"Not all of these threat models apply to {name}. Add the adaptive one to compare.")
+
+    def _journal(self, target: Target, settings: EvaluationSettings) -> Journal:
+        """Keyed by all that decides the steps and their results, so that no other run's are replayed."""
+        if not self.output:
+            return Journal(None, "")
+        data = self.data.fingerprint, self.data.labels_fingerprint
+        key = derive_seed(0, target.fingerprint(), data, settings.model_dump_json())
+        return Journal(self.output, f"{key:x}")
+
     def _attack(self, target: Target, settings: EvaluationSettings) -> tuple[Trial, list[Section], dict[float, float]]:
-        identity = (
-            (target.fingerprint(), self.data.fingerprint, self.data.labels_fingerprint, settings.model_dump_json())
-            if self.output
-            else ()
-        )
-        journal = Journal(self.output, f"{derive_seed(0, *identity):x}")
+        journal = self._journal(target, settings)
         trial, details = Trial(target, self.x, self.data.labels, settings, journal, self.shown, self.pool), []
         trial.note(f"Evaluating {target} on {len(self.x):,} samples: {trial.clean.mean():.1%} right when clean.")
         victim = None

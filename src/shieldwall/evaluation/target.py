@@ -100,8 +100,10 @@ class Target:
         return margin(torch.cat(scores), y).nan_to_num()
 
     def fingerprint(self) -> str:
-        digest = hashlib.sha256(repr((str(self), self._scores.tolist() if not self.random else None)).encode())
+        """The seeded scores stand for the code, which may be edited between two runs."""
+        digest = hashlib.sha256(repr((str(self), self.device.type, self._scores.tolist())).encode())
         if self.defense:
+            digest.update(repr(self.defense.detector).encode())
             digest.update(repr([(each.name, each.transform.computation) for each in self.defense.members]).encode())
         for tensor in self.model.state_dict().values() if isinstance(self.model, nn.Module) else ():
             if isinstance(tensor, Tensor):
