@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -19,7 +19,7 @@ def replacing(path: Path, private: bool = False) -> Iterator[Path]:
     the moment it exists.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{secrets.token_hex(8)}{TEMPORARY_SUFFIX}")
+    temporary = _temporary_in(path.parent)
     try:
         temporary.touch(0o600 if private else 0o666, exist_ok=False)
         yield temporary
@@ -33,6 +33,15 @@ def replacing(path: Path, private: bool = False) -> Iterator[Path]:
 def write_atomically(path: Path, content: bytes | str, private: bool = False) -> None:
     with replacing(path, private) as temporary:
         temporary.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def write_copies(folder: Path, files: Iterable[tuple[str, bytes]]) -> None:
+    """Many small files whose content is also kept elsewhere. Each appears whole, but none waits for the disk."""
+    folder.mkdir(parents=True, exist_ok=True)
+    temporary = _temporary_in(folder)
+    for name, content in files:
+        temporary.write_bytes(content)
+        temporary.replace(folder / name)
 
 
 @contextmanager
@@ -65,6 +74,10 @@ def require_free_folder(path: Path, overwrite: bool, ignoring: str = "") -> None
         raise InputError(f"{path} is a file. Name a folder.")
     if not overwrite and any(entry.name != ignoring for entry in path.glob("[!.]*")):
         raise _exists(path)
+
+
+def _temporary_in(folder: Path) -> Path:
+    return folder / f".{secrets.token_hex(8)}{TEMPORARY_SUFFIX}"
 
 
 def _exists(path: Path) -> InputError:

@@ -1,7 +1,6 @@
 """Adversarial examples saved as files, and judged as those files."""
 
 import io
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ from shieldwall.data import Dataset
 from shieldwall.errors import InputError
 from shieldwall.evaluation.gallery import label_name, perturbation
 from shieldwall.evaluation.target import Model, Target
-from shieldwall.files import locked, write_atomically
+from shieldwall.files import locked, write_atomically, write_copies
 from shieldwall.progress import Progress
 from shieldwall.records import Table
 from shieldwall.report.sheets import contact_sheet, png_bytes, to_picture
@@ -22,8 +21,6 @@ from shieldwall.report.tables import csv_text
 from shieldwall.tensors import as_inputs
 
 SHEET_SAMPLES, SHEET_COLUMNS = 24, 9
-# Each file waits for the disk, and several can wait together.
-WRITERS = 8
 
 
 def save_examples(model: Model, data: Dataset, attack: Attack, folder: Path, aim: int | None = None) -> dict[str, Any]:
@@ -40,6 +37,7 @@ def save_examples(model: Model, data: Dataset, attack: Attack, folder: Path, aim
             y,
             target=None if aim is None else goal,
             eight_bit=True,
+            judged=False,
             progress=progress.advance,
         )
     pixels = (255 * result.adversarial.cpu()).round().byte()
@@ -51,7 +49,8 @@ def save_examples(model: Model, data: Dataset, attack: Attack, folder: Path, aim
         [label_name(target.classes, label) for label in labels.tolist()]
         for labels in (y, target.labels(x, seed), target.labels(saved, seed))
     )
-    files = [f"images/{position:05}.png" for position in data.positions.tolist()]
+    names = [f"{position:05}.png" for position in data.positions.tolist()]
+    files = [f"images/{name}" for name in names]
     headings = dict.fromkeys(["file", "class", "clean answer", "answer", "success", "distance"], "")
     rows = list(zip(files, truths, before, after, success.tolist(), distances.tolist(), strict=True))
     tiles = [
@@ -67,10 +66,8 @@ def save_examples(model: Model, data: Dataset, attack: Attack, folder: Path, aim
     with locked(folder):
         for earlier in folder.glob(f"images/{'[0-9]' * 5}.png"):
             earlier.unlink()
-        pictures = (png_bytes(to_picture(image.numpy())) for image in saved)
-        with ThreadPoolExecutor(WRITERS) as writers:
-            list(writers.map(write_atomically, (folder / name for name in files), pictures))
         write_atomically(folder / "adversarial.npz", archive.getvalue())
+        write_copies(folder / "images", zip(names, map(png_bytes, map(to_picture, saved.numpy())), strict=True))
         write_atomically(folder / "examples.csv", csv_text(Table("examples", headings, rows)))
         write_atomically(folder / "sheet.png", contact_sheet(tiles, SHEET_COLUMNS))
     broken = (success > 0.5) & (distances > 0)
