@@ -78,6 +78,7 @@ class Workload:
         (config := self.folder / "build.toml").write_text(f"epochs = 2\nbatch_size = {self.batch}")
         row(feature, "CLI", shieldwall("build", self.data, *pool, "--config", config, "-o", self.stored))
         self.defense = sw.load(self.stored, "cpu")
+        self.defense.predict(self.test[0][:1])  # loads the kernels
         settings = {"transforms": POOL, "epochs": 2, "batch_size": self.batch}
         cost = timed(sw.build, *self.training, classes=self.names, **settings, progress=False)
         row(feature, "library", cost, "OpenCV and a plain loop", timed(self._train_plainly).seconds)

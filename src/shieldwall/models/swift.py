@@ -1,6 +1,8 @@
 """Shallow residual networks that learn photos in few epochs."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Annotated
 
 from pydantic import Field
@@ -19,7 +21,7 @@ LARGEST_SIDE, SMALLEST_SIDE = 48, 6
 @register(static=True, optimizer="muon", learning_rate=1e-2, weight_decay=0.3, label_smoothing=0.2)
 def swift(input_shape: Shape, classes: int, width: Width = 32) -> nn.Module:
     """Three residual stages that learn photos in few epochs. The default for color images."""
-    stack = _Stack(image_shape("swift", input_shape), width, nn.ReLU)
+    stack = _Stack(image_shape("swift", input_shape), width, partial(nn.ReLU, inplace=True))
     for stage in range(STAGES):
         stack.pooled(width << stage)
         stack.residual()
@@ -40,7 +42,7 @@ def sturdy(input_shape: Shape, classes: int, width: Width = 32) -> nn.Module:
 class _Stack:
     """Layers, and the shape of what they give."""
 
-    def __init__(self, shape: Shape, width: int, activation: type[nn.Module]) -> None:
+    def __init__(self, shape: Shape, width: int, activation: Callable[[], nn.Module]) -> None:
         self.channels, self.sides, self._activation = shape[0], (shape[1], shape[2]), activation
         self.layers: list[nn.Module] = [Normalize()]
         while max(self.sides) > LARGEST_SIDE:

@@ -12,6 +12,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.optim.swa_utils import update_bn
 
+from shieldwall.acceleration.allocator import keep_freed_memory
 from shieldwall.acceleration.precision import full_precision, repeatable
 from shieldwall.acceleration.replay import Replay
 from shieldwall.errors import InputError
@@ -104,6 +105,7 @@ def fit(
     a batch, its labels and the fraction of the run that is done into the model's input. The schedule speeds up as
     needed to end within `seconds`. `advance` is told each step's share of the run.
     """
+    keep_freed_memory()
     epochs, steps = training.plan(len(labels))
     peak, device = training.learning_rate or learning_rate, labels.device
 
