@@ -7,7 +7,7 @@ import json
 import sys
 from pathlib import Path
 
-from shieldwall.reproduce.claims import FAILS, FALLS, HOLDS, OPEN
+from shieldwall.reproduce.claims import FAILS, FALLS, HOLDS, OPEN, UNCLEAR
 
 for folder in sys.argv[1:]:
     report = json.loads((Path(folder) / "report.json").read_bytes())
@@ -15,5 +15,5 @@ for folder in sys.argv[1:]:
     claims = report["claims"][: sum(report["verdicts"].values())]
     print(f"\n### {report['paper']} on {report['dataset']}, at scale `{report['settings']['scale']}`\n")
     print("| verdict | claim | where | the paper | ours |\n| --- | --- | --- | --- | --- |")
-    for claim in sorted(claims, key=lambda claim: (FALLS, FAILS, HOLDS, OPEN).index(claim["verdict"])):
+    for claim in sorted(claims, key=lambda claim: (FALLS, FAILS, HOLDS, UNCLEAR, OPEN).index(claim["verdict"])):
         print("| " + " | ".join(claim[key] for key in ("verdict", "claim", "where", "paper", "ours")) + " |")

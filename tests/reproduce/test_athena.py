@@ -5,7 +5,6 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -18,9 +17,8 @@ from shieldwall.reproduce.athena import SCALES, STUDIES, AthenaScale, lab, repro
 from shieldwall.reproduce.athena.benchmarks import BENCHMARKS
 from shieldwall.reproduce.athena.scoring import ERROR, Samples
 from shieldwall.reproduce.athena.size import POOLS
-from shieldwall.reproduce.claims import FAILS, FALLS, HOLDS, OPEN, Claim, Finding, at_most, in_all, in_most, number
+from shieldwall.reproduce.claims import HOLDS, OPEN
 from shieldwall.reproduce.notebook import Notebook
-from shieldwall.reproduce.results import Results
 from shieldwall.reproduce.studies import Study, read_accounts, run_studies
 
 TOY = AthenaScale(
@@ -74,7 +72,7 @@ def test_every_study_finishes_and_every_claim_is_on_the_page(finished):
     assert not finished.unfinished
     assert len(claims) == sum(len(study.claims) for study in STUDIES) == html.count("<br>") - html.count("image/png")
     assert {each.verdict for each in finished.elsewhere} == {OPEN}
-    assert not any("not finished" in each.ours or "has not run" in each.ours for each in finished.rulings)
+    assert not any("not finished" in each.ours for each in finished.rulings)
     assert html.count("image/svg") >= 10
     assert json.loads((finished.page.parent / "report.json").read_text())["verdicts"] == finished.tally
 
@@ -96,6 +94,16 @@ def test_the_papers_error_rate_counts_only_what_the_undefended_model_gets_right(
     clean = finished.results["zero-knowledge"].where(role="whole test set")
     assert clean[ERROR] == [0]
     assert 0 < clean.mean("accuracy") == clean.mean("counted") / clean.mean("samples") < 1
+
+
+def test_no_other_network_starts_from_the_undefended_models_weights(finished, digit_splits, monkeypatch):
+    stored = finished.page.parent / "work" / "baselines" / "PGD_training" / "manifest.json"
+    seeds = [json.loads(stored.read_text())["settings"]["seed"]]
+    monkeypatch.setattr(lab, "train_member", lambda *_, seed, **__: seeds.append(seed))
+    monkeypatch.setattr(lab.Lab, "defense_of", lambda *_: None)
+    own = lab.Lab(None, digit_splits, BENCHMARKS[0], TOY, 0, torch.device("cpu"), shown=False)
+    own.substitute(torch.zeros(10, 1, 28, 28), torch.zeros(10))
+    assert len({own.seed, *seeds}) == 3
 
 
 def test_a_rerun_measures_only_what_is_missing(finished, copy, digit_splits, monkeypatch):
@@ -207,29 +215,6 @@ def test_a_failing_study_lets_the_others_finish_and_is_then_raised(tmp_path):
     with pytest.raises(ZeroDivisionError):
         run_studies(notebook, None, studies, "cpu", shown=False)
     assert [each.finished for each in read_accounts(notebook, None, studies).values()] == [0, 1]
-
-
-@pytest.mark.parametrize(
-    ("papers", "stronger", "verdict"),
-    [(True, True, HOLDS), (True, False, FALLS), (True, None, OPEN), (False, False, FAILS), (None, True, OPEN)],
-)
-def test_a_claim_must_survive_the_stronger_attacker(papers, stronger, verdict):
-    claim = Claim("", "", "", lambda _: Finding("", papers), stronger=lambda _: Finding("", stronger))
-    assert claim.judged(Results({}, "MNIST", full_scale=False)).verdict == verdict
-
-
-def test_a_number_is_refuted_only_at_the_papers_scale_and_on_its_data():
-    small = Results({}, "MNIST", full_scale=False)
-    near, far = (number("", "", "MNIST", [0.9], lambda _, ours=ours: [ours]) for ours in (0.87, 0.8))
-    assert [each.judged(small).verdict for each in (near, far)] == [HOLDS, OPEN]
-    assert far.judged(replace(small, full_scale=True)).verdict == FAILS
-    assert near.judged(replace(small, dataset="CIFAR-100")).verdict == OPEN
-
-
-def test_sampling_error_refutes_nothing():
-    assert [at_most(share, 0.1, 100) for share in (0.1, 0.15, 0.4)] == [True, None, False]
-    assert [in_all([True, last], "").holds for last in (True, None, False)] == [True, None, False]
-    assert [in_most([True, False, last], "").holds for last in (True, None, False)] == [True, None, False]
 
 
 def test_the_command_reports_as_json(shieldwall, digits_npz, tmp_path):

@@ -27,7 +27,7 @@ def test_every_study_runs_and_a_second_run_resumes(data, tmp_path, monkeypatch):
     monkeypatch.setattr(training, "ROUNDS", 20)
     first = reproduce(data, tmp_path, scale=TOY, progress=False)
     assert not first.unfinished
-    assert len(first.rulings) == 6
+    assert len(first.rulings) == 7
     assert first.rulings[0].verdict != "holds"
     best = first.results["retraining"].where(attacker="best", budget=4)
     assert best.where(mechanism="hardened").mean("accuracy") < best.where(mechanism="attriguard").mean("accuracy")

@@ -1,24 +1,20 @@
-"""A paper's claims, and the rules that turn measurements into verdicts."""
+"""A paper's claims, and their verdicts."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from shieldwall.intervals import wilson
 from shieldwall.records import PERCENT
 from shieldwall.reproduce.results import Results
 from shieldwall.reproduce.rows import Unmeasured
+from shieldwall.reproduce.rules import Finding
 
-HOLDS, FAILS, FALLS, OPEN = "holds", "does not hold", "falls to a stronger attacker", "not measured at this scale"
-VERDICTS = (HOLDS, FAILS, FALLS, OPEN)
+HOLDS, FAILS, FALLS = "holds", "does not hold", "falls to a stronger attacker"
+UNCLEAR, OPEN = "inconclusive", "not measured at this scale"
+VERDICTS = (HOLDS, FAILS, FALLS, UNCLEAR, OPEN)
+PRECEDENCE = (FAILS, FALLS, OPEN, UNCLEAR, HOLDS)
+"""Of the verdicts under the paper's attacker and under the stronger one, the earlier stands."""
 RATIO = ".3g"
-
-
-class Finding(NamedTuple):
-    ours: str
-    holds: bool | None
-    """None if the measurements cannot tell."""
-
 
 Test = Callable[[Results], Finding]
 
@@ -50,21 +46,21 @@ class Claim:
         return self.dataset in (None, results.dataset)
 
     def judged(self, results: Results) -> Ruling:
-        ours, holds = _found(self.test, results) if self.applies(results) else (f"needs {self.dataset}", None)
-        verdict = {True: HOLDS, False: FAILS, None: OPEN}[holds]
-        if self.stronger and self.applies(results):
-            against, stands = _found(self.stronger, results)
-            ours = f"{ours}. Stronger attacker: {against}"
-            if holds is not False and not stands:
-                verdict = OPEN if stands is None else FALLS
+        if not self.applies(results):
+            return Ruling(self.where, self.text, self.paper, f"needs {self.dataset}", OPEN, self.rule)
+        ours, verdict = _tried(self.test, results, FAILS)
+        if self.stronger:
+            against, other = _tried(self.stronger, results, FALLS)
+            ours, verdict = f"{ours}. Stronger attacker: {against}", min(verdict, other, key=PRECEDENCE.index)
         return Ruling(self.where, self.text, self.paper, ours, verdict, self.rule)
 
 
-def _found(test: Test, results: Results) -> Finding:
+def _tried(test: Test, results: Results, refuted: str) -> tuple[str, str]:
     try:
-        return test(results)
+        ours, holds = test(results)
     except Unmeasured as reason:
-        return Finding(str(reason), None)
+        return str(reason), OPEN
+    return ours, {True: HOLDS, False: refuted, None: UNCLEAR}[holds]
 
 
 def number(
@@ -75,10 +71,12 @@ def number(
     measure: Callable[[Results], Iterable[float]],
     spec: str = PERCENT,
     within: float = 0.05,
+    unlike: str = "",
 ) -> Claim:
     """Figures in the paper's text: shares, or with `spec=RATIO` other positive numbers.
 
-    They belong to the paper's models, so smaller ones can match them, but cannot refute them.
+    They belong to the paper's models, so smaller ones can match them, but cannot refute them. Nor can any scale, if
+    `unlike` names something else that differs from the paper's.
     """
 
     def written(values: Iterable[float]) -> str:
@@ -87,41 +85,10 @@ def number(
     def test(results: Results) -> Finding:
         pairs = list(zip(ours := list(measure(results)), paper, strict=True))
         near = all(b / 2 <= a <= 2 * b if spec == RATIO else abs(a - b) <= within for a, b in pairs)
-        return Finding(written(ours), near if near or results.full_scale else None)
+        if near or (results.full_scale and not unlike):
+            return Finding(written(ours), near)
+        return Finding(f"{written(ours)}, {f'with {unlike}' if unlike else 'at a smaller scale'}", None)
 
     tolerance = "a factor of 2" if spec == RATIO else f"{100 * within:g} point{'s' * (within != 0.01)}"
-    return Claim(where, text, f"Within {tolerance}. A miss counts only at scale paper.", test, written(paper), dataset)
-
-
-def at_most(share: float, bound: float, samples: int, exact_bound: bool = False) -> bool | None:
-    """Whether `share` is no more than `bound`. None if it is more, but their 95% intervals overlap."""
-    if share <= bound + 1e-9:
-        return True
-    return False if wilson(share, samples).low > (bound if exact_bound else wilson(bound, samples).high) else None
-
-
-def below(share: float, bound: float, samples: int) -> bool | None:
-    """As `at_most`, but a tie shows nothing."""
-    return None if abs(share - bound) <= 1e-9 else at_most(share, bound, samples)
-
-
-def in_all(outcomes: Iterable[bool | None], cases: str) -> Finding:
-    """One clear exception refutes. An unclear one leaves the question open."""
-    found = _some(outcomes)
-    yes, no, unclear = (found.count(each) for each in (True, False, None))
-    doubt = f"; {unclear} of the others {'is' if unclear == 1 else 'are'} within sampling error" * bool(unclear)
-    return Finding(f"in {yes} of {len(found)} {cases}{doubt}", False if no else None if unclear else True)
-
-
-def in_most(outcomes: Iterable[bool | None], cases: str, share: float = 0.5) -> Finding:
-    """In more than `share` of the cases. It is open if the unclear ones decide."""
-    found = _some(outcomes)
-    needed = share * len(found)
-    holds = True if found.count(True) > needed else None if len(found) - found.count(False) > needed else False
-    return Finding(in_all(found, cases).ours, holds)
-
-
-def _some(outcomes: Iterable[bool | None]) -> list[bool | None]:
-    if found := list(outcomes):
-        return found
-    raise Unmeasured("this scale has no such measurement")
+    miss = f"With {unlike}, a miss refutes nothing." if unlike else "A miss counts only at scale paper."
+    return Claim(where, text, f"Within {tolerance}. {miss}", test, written(paper), dataset)

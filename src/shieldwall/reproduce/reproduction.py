@@ -1,6 +1,6 @@
 """The report of a reproduction: every claim with its verdict, and then the studies."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,13 +16,16 @@ from shieldwall.reproduce.studies import L, Study
 @dataclass(frozen=True)
 class Reproduction:
     paper: str
-    settings: Mapping[str, Any]
     results: Results
     rulings: Sequence[Ruling]
     """On the claims that this dataset can settle."""
     elsewhere: Sequence[Ruling]
     """On those that need another."""
     page: Path
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return dict(self.results.settings)
 
     @property
     def tally(self) -> dict[str, int]:
@@ -47,7 +50,7 @@ class Reproduction:
         return {
             "paper": self.paper,
             "dataset": self.results.dataset,
-            "settings": dict(self.settings),
+            "settings": self.settings,
             "verdicts": self.tally,
             "claims": self.claims.records(),
             "studies": self.studies.records(),
@@ -56,19 +59,12 @@ class Reproduction:
 
 
 def write_reproduction(
-    notebook: Notebook,
-    lab: L,
-    studies: Sequence[Study[L]],
-    results: Results,
-    *,
-    paper: str,
-    settings: Mapping[str, Any],
-    notes: Sequence[str],
+    notebook: Notebook, lab: L, studies: Sequence[Study[L]], results: Results, paper: str, notes: Sequence[str]
 ) -> Reproduction:
-    """Report whatever is finished. `settings` has a `scale`, and `notes` say how to read the figures."""
+    """Report whatever is finished. `notes` say how to read the figures."""
     claims = [claim for study in studies for claim in study.claims]
     here, elsewhere = ([each.judged(results) for each in claims if each.applies(results) is it] for it in (True, False))
-    reproduction = Reproduction(paper, settings, results, here, elsewhere, notebook.folder / "report.html")
+    reproduction = Reproduction(paper, results, here, elsewhere, notebook.folder / "report.html")
     begun = [study for study in studies if results.so_far(study.name)]
     sections = [section for study in begun for section in study.sections(lab, results)]
     unlisted = [reproduction.claims, *(_all_rows(study.name, results.accounts[study.name]) for study in begun)]

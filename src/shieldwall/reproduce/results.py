@@ -1,7 +1,8 @@
 """What a reproduction has measured so far."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from shieldwall.reproduce.rows import Rows, Unmeasured
 
@@ -24,6 +25,8 @@ class Results:
     dataset: str
     full_scale: bool
     """Whether the models and the sizes are the paper's."""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """The scale's name and sizes, and the seed."""
 
     def __getitem__(self, study: str) -> Rows:
         """All the rows of a study, if it is finished: a part could mislead."""

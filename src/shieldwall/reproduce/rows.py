@@ -7,6 +7,7 @@ from typing import Any
 from shieldwall.records import Chart, Table
 
 Row = dict[str, Any]
+NO_SUCH_ROWS = "this scale has no such measurement"
 
 
 class Unmeasured(Exception):
@@ -30,7 +31,7 @@ class Rows:
         """The values under `key`, of which there is at least one."""
         if values := [row[key] for row in self if row.get(key) is not None]:
             return values
-        raise Unmeasured("this scale has no such measurement")
+        raise Unmeasured(NO_SUCH_ROWS)
 
     def where(self, **wanted: Any) -> "Rows":
         """The rows with these values. A tuple allows any of its values, and a function is a test."""
@@ -51,8 +52,13 @@ class Rows:
         """A heading is its key, with spaces for underscores."""
         return Table(name, columns, [[row.get(key.replace(" ", "_")) for key in columns] for row in self], folded)
 
-    def chart(self, name: str, x: str, y: str, line: str, spread: bool = False, **options: Any) -> Chart:
-        """The mean of `y` against `x`, for each value of `line`. `spread` shades from the lowest to the highest."""
+    def chart(
+        self, name: str, x: str, y: str, line: str, spread: bool = False, even: bool = False, **options: Any
+    ) -> Chart:
+        """The mean of `y` against `x`, for each value of `line`.
+
+        `spread` shades from the lowest to the highest. `even` spaces the numbers in `x` evenly, each with a tick.
+        """
         places, cells = list(self.by(x)), self.where(**{y: lambda value: value is not None}).by(line, x)
 
         def traced(label: Any, summarize: Callable[[list[float]], float]) -> list[float | None]:
@@ -61,7 +67,8 @@ class Rows:
         labels = list(self.by(line))
         lines = {str(label): traced(label, fmean) for label in labels}
         bands = {str(label): (traced(label, min), traced(label, max)) for label in labels if spread}
-        return Chart(name, x.replace("_", " "), y.replace("_", " "), places, lines, bands=bands, **options)
+        ticks = [f"{place:g}" for place in places] if even else places
+        return Chart(name, x.replace("_", " "), y.replace("_", " "), ticks, lines, bands=bands, **options)
 
 
 def _matches(value: Any, wanted: Any) -> bool:

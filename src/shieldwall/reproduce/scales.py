@@ -1,7 +1,7 @@
 """How much of a paper's work to do."""
 
 from collections.abc import Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from shieldwall.errors import unknown_name
 from shieldwall.settings import Settings
@@ -12,6 +12,10 @@ class Scale(Settings):
 
     name: str
     """`quick` takes about 10 minutes on 2 cores, `standard` about 2 hours, and `paper` has the paper's sizes."""
+
+    def with_seed(self, seed: int) -> dict[str, Any]:
+        """A run's settings, as its folder and its report record them."""
+        return {"scale": self.name, "seed": seed} | self.model_dump(mode="json", exclude={"name"})
 
 
 S = TypeVar("S", bound=Scale)

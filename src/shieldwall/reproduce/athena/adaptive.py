@@ -1,6 +1,6 @@
 """The stronger attacker, whom the paper did not meet: `evaluate`'s adaptive attack."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import compress
 
@@ -10,13 +10,15 @@ from shieldwall.evaluation import evaluate
 from shieldwall.intervals import wilson
 from shieldwall.records import PERCENT, Section, tables_in
 from shieldwall.reproduce.athena.lab import Lab
-from shieldwall.reproduce.athena.scoring import ERROR, PGD_TRAINING, UNDEFENDED
-from shieldwall.reproduce.claims import Claim, Finding, at_most, below, in_all
+from shieldwall.reproduce.athena.scoring import ERROR, PGD_TRAINING, UNDEFENDED, attacked
+from shieldwall.reproduce.claims import Claim
 from shieldwall.reproduce.results import Results
-from shieldwall.reproduce.rows import Row, Rows, Unmeasured
+from shieldwall.reproduce.rows import Row, Rows
+from shieldwall.reproduce.rules import Finding, Outcome, at_most, below, every
 from shieldwall.reproduce.studies import Steps, Study
 
 NAME = "adaptive"
+BUDGETS = (0, 1)
 SHARES = ("clean", "zero-knowledge", "robust_accuracy", "right_or_flagged")
 TEXT = (
     "This attacker knows everything, and follows gradients through each member's transformation. Its budgets are Table "
@@ -68,10 +70,10 @@ def _steps(lab: Lab) -> Steps:
     }
 
 
-def _pooled(results: Results) -> Rows:
-    """A row for each model and budget. Its pieces are random samples, so the finished ones stand for the rest."""
+def _pooled(measured: Rows) -> Rows:
+    """A row for each model and budget."""
     rows = []
-    for (model, budget, eps), pieces in results.so_far(NAME).by("model", "budget", "eps").items():
+    for (model, budget, eps), pieces in measured.by("model", "budget", "eps").items():
         count = sum(pieces["samples"])
         known = [key for key in SHARES if pieces.where(**{key: lambda value: value is not None})]
         shares = {key: sum(row[key] * row["samples"] for row in pieces) / count for key in known}
@@ -90,69 +92,77 @@ def _sections(lab: Lab, results: Results) -> Iterator[Section]:
         "paper's error rate": PERCENT,
         "right or flagged": PERCENT,
     }
-    yield Section("The stronger attacker", TEXT, [_pooled(results).table("adaptive", columns)])
+    yield Section("The stronger attacker", TEXT, [_pooled(results.so_far(NAME)).table("adaptive", columns)])
 
 
 def _sturdiest(results: Results, budget: int, model: str | None = None) -> Row:
     """That model's row, or else that of the strategy which held best."""
-    rows = _pooled(results).where(budget=budget, model=model or (lambda name: name not in (UNDEFENDED, PGD_TRAINING)))
-    if not rows:
-        raise Unmeasured("the adaptive attack has not run")
-    return max(rows, key=lambda row: row["robust_accuracy"])
+    wanted = model or (lambda name: name not in (UNDEFENDED, PGD_TRAINING))
+    rows = _pooled(results[NAME]).where(budget=budget, model=wanted)
+    return next(iter(rows.where(robust_accuracy=max(rows["robust_accuracy"]))))
 
 
-def _written(row: Row, *rivals: Row) -> str:
-    against = "".join(f", and {each['model']} {each['robust_accuracy']:.1%}" for each in rivals)
-    accuracy = f"{row['model']} has a robust accuracy of {row['robust_accuracy']:.1%}{against}"
-    return f"at Linf {row['eps']}, on {row['samples']} samples, {accuracy}"
+def _written(results: Results, rows: Sequence[Row], key: str = "robust_accuracy") -> str:
+    budgets = (
+        " and ".join(f"{row[key]:.0%} for {row['model']}" for row in each) + f" at Linf {eps}"
+        for eps, each in Rows(rows).by("eps").items()
+    )
+    shortened = ", shortened attack" * (results.settings["adaptive_effort"] < 1)
+    return f"{key.replace('_', ' ')} {'; '.join(budgets)} ({rows[0]['samples']} samples{shortened})"
+
+
+def _reaches(row: Row, key: str, share: float) -> Outcome:
+    return at_most(1 - row[key], max(0, 1 - share), row["samples"], exact_bound=True)
 
 
 def beats_pgd_training(results: Results) -> Finding:
     ensemble, trained = _sturdiest(results, 0), _sturdiest(results, 0, PGD_TRAINING)
-    samples = min(ensemble["samples"], trained["samples"])
+    holds = at_most(trained["robust_accuracy"], ensemble["robust_accuracy"], ensemble["samples"])
+    return Finding(_written(results, [ensemble, trained]), holds)
+
+
+def keeps_most_right(results: Results) -> Finding:
+    rows = [_sturdiest(results, budget) for budget in BUDGETS]
     return Finding(
-        _written(ensemble, trained), at_most(trained["robust_accuracy"], ensemble["robust_accuracy"], samples)
+        _written(results, rows), every(*(_reaches(row, "robust_accuracy", row["clean"] / 2) for row in rows))
     )
-
-
-def keeps_most_right(budget: int, results: Results) -> Finding:
-    row = _sturdiest(results, budget)
-    return Finding(_written(row), at_most(1 - row["robust_accuracy"], 0.5, row["samples"], exact_bound=True))
 
 
 def detector_holds(results: Results) -> Finding:
-    rows = [_sturdiest(results, budget, "MV") for budget in (0, 1)]
-    found = in_all((at_most(1 - row["right_or_flagged"], 0.1, row["samples"], exact_bound=True) for row in rows), "")
-    return Finding(" and ".join(f"{row['right_or_flagged']:.1%} at Linf {row['eps']}" for row in rows), found.holds)
+    rows, key = [_sturdiest(results, budget, "MV") for budget in BUDGETS], "right_or_flagged"
+    return Finding(_written(results, rows, key), every(*(_reaches(row, key, 0.9) for row in rows)))
 
 
 def _beats_undefended(results: Results) -> Finding:
-    ensemble, plain = _sturdiest(results, 0), _sturdiest(results, 0, UNDEFENDED)
-    holds = below(plain["robust_accuracy"], ensemble["robust_accuracy"], min(ensemble["samples"], plain["samples"]))
-    return Finding(_written(ensemble, plain), holds)
+    pairs = [(_sturdiest(results, budget), _sturdiest(results, budget, UNDEFENDED)) for budget in BUDGETS]
+    leads = (_reaches(ensemble, "robust_accuracy", plain["robust_accuracy"] + 0.1) for ensemble, plain in pairs)
+    return Finding(_written(results, [row for pair in pairs for row in pair]), every(*leads))
 
 
 def _helps_against_the_papers(results: Results) -> Finding:
-    unaware = results["zero-knowledge"].where(rank=lambda rank: rank > 0)
-    white_box = results["eot"].where(members_held=1, model=lambda name: name != UNDEFENDED)
-    pairs = [
-        (unaware.where(model="MV"), unaware.where(role=UNDEFENDED)),
-        (results["transfer"].where(target="ATHENA"), results["transfer"].where(target=UNDEFENDED)),
-        (results["greedy"].where(model="MV"), results["greedy"].where(model=UNDEFENDED)),
-        (white_box, results["eot"].where(members_held=0, model=UNDEFENDED)),
-    ]
-    return in_all(
-        (at_most(plain.mean("accuracy"), ours.mean("accuracy"), min(ours["samples"])) for ours, plain in pairs),
-        "studies",
-    )
+    unaware, transfer, greedy = attacked(results["zero-knowledge"]), results["transfer"], results["greedy"]
+    eot = results["eot"].where(eps=min(results["eot"]["eps"]))
+    pairs = {
+        "zero-knowledge": (unaware.where(model="MV"), unaware.where(role=UNDEFENDED)),
+        "transfer": (transfer.where(target="ATHENA"), transfer.where(target=UNDEFENDED)),
+        "greedy": (greedy.where(model="MV"), greedy.where(model=UNDEFENDED)),
+        "EOT": (
+            eot.where(members_held=1, model=lambda name: name != UNDEFENDED),
+            eot.where(members_held=0, model=UNDEFENDED),
+        ),
+    }
+    errors = {name: [rows.mean(ERROR) for rows in pair] for name, pair in pairs.items()}
+    told = ", ".join(f"{name} {ours:.0%} against {plain:.0%}" for name, (ours, plain) in errors.items())
+    outcomes = (below(ours, plain, min(pairs[name][0]["counted"])) for name, (ours, plain) in errors.items())
+    return Finding(f"mean error rates, against the undefended model's: {told}", every(*outcomes))
 
 
 CLAIMS = (
     Claim(
         "V and XI",
         "ATHENA makes the model more robust under every threat model, from zero-knowledge to white-box.",
-        "Its mean accuracy is no lower than the undefended model's under the zero-knowledge, transfer, greedy and EOT "
-        "attacks. Stronger: it is higher under the adaptive attack, at the smaller budget.",
+        "It errs less than the undefended model under the zero-knowledge, transfer, greedy and EOT attacks. Stronger: "
+        "it keeps 10 points more accuracy under the adaptive attack, at both budgets.",
         _helps_against_the_papers,
         stronger=_beats_undefended,
     ),

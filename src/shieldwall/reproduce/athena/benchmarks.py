@@ -34,6 +34,8 @@ class Benchmark:
     name: str
     input_shape: tuple[int, ...]
     classes: int
+    accuracy: float
+    """The undefended model's."""
     pool: tuple[str, ...]
     attacks: tuple[Strength, ...]
     budgets: tuple[float, float]
@@ -60,6 +62,7 @@ BENCHMARKS = (
         MNIST,
         (1, 28, 28),
         10,
+        0.9901,
         ATHENA_72,
         (
             *_family("FGSM", (0.1, 0.15, 0.2, 0.25, 0.3), lambda eps: FGSM(eps=eps)),
@@ -90,6 +93,7 @@ BENCHMARKS = (
         CIFAR,
         (3, 32, 32),
         100,
+        0.7554,
         ATHENA_22,
         (
             *_family("FGSM", (0.002, 0.003, 0.005, 0.0075, 0.03), lambda eps: FGSM(eps=eps)),

@@ -5,16 +5,18 @@ from functools import partial
 from itertools import combinations
 from statistics import fmean
 
+from scipy.stats import rankdata
+
 from shieldwall.records import Chart, Section, Table
 from shieldwall.reproduce.athena.benchmarks import CIFAR, MNIST, UNTOUCHED
 from shieldwall.reproduce.athena.lab import Lab
-from shieldwall.reproduce.athena.ranks import places, rank_correlation
-from shieldwall.reproduce.athena.scoring import ERROR, UNDEFENDED, ends, no_worse
+from shieldwall.reproduce.athena.scoring import ERROR, UNDEFENDED, attacked, errs_less, mean_errors, sets_in, varying
 from shieldwall.reproduce.athena.zero_knowledge import NAME as FIRST
-from shieldwall.reproduce.athena.zero_knowledge import accuracy_claim, attacked, error_charts, outcomes
-from shieldwall.reproduce.claims import Claim, Finding, below, in_most, number
+from shieldwall.reproduce.athena.zero_knowledge import accuracy_claim, error_charts, outcomes
+from shieldwall.reproduce.claims import Claim, number
 from shieldwall.reproduce.results import Results
 from shieldwall.reproduce.rows import Rows, Unmeasured
+from shieldwall.reproduce.rules import Curve, Finding, beyond, every, in_most, rank_correlation
 from shieldwall.reproduce.studies import Steps, Study
 
 NAME = "generality"
@@ -40,7 +42,7 @@ def _shared(first: Rows, second: Rows) -> tuple[Rows, Rows]:
 
 
 def _accuracies(members: Rows) -> Accuracies:
-    return {" ".join(key): each["accuracy"] for key, each in members.by("attack", "strength").items()}
+    return {name: each["accuracy"] for name, each in sets_in(members).items()}
 
 
 def _across_models(first: Rows, second: Rows) -> Rows:
@@ -65,7 +67,8 @@ def _sections(lab: Lab, results: Results) -> Iterator[Section]:
         parts.append(
             Chart(f"ranks_{kind}", f"{arch} members", "rank correlation", list(sets), matrix, correlations=True)
         )
-    parts.append(across.chart("ranks_across_models", "attack", "rank_correlation", "strength", percent=False))
+    labeled = Rows(row | {"line": f"strength {row['strength']}"} for row in across)
+    parts.append(labeled.chart("ranks_across_models", "attack", "rank_correlation", "line", percent=False))
     text = (
         "Spearman's correlation of the members' accuracies: between sets of examples for each kind of model, and "
         "then between the two kinds, with a line for each strength from 1 to 5."
@@ -73,27 +76,27 @@ def _sections(lab: Lab, results: Results) -> Iterator[Section]:
     yield Section("How alike the members rank (Figures 15 and 27)", text, parts)
 
 
-def _sets(results: Results) -> list[Rows]:
-    return list(attacked(results[NAME]).by("attack", "rank").values())
-
-
 def _ensembles_help(results: Results) -> Finding:
-    def helps(rows: Rows) -> bool | None:
-        best, plain = (min(rows.where(role=role)[ERROR]) for role in ("strategy", UNDEFENDED))
-        return below(best, plain, min(rows["counted"]))
-
-    return in_most(map(helps, _sets(results)), "sets")
+    rows = attacked(results[NAME])
+    sets = sets_in(rows)
+    found = {name: errs_less(each.where(role="strategy"), each.where(role=UNDEFENDED)) for name, each in sets.items()}
+    return in_most(found, "sets of examples", mean_errors(rows.where(model=(UNDEFENDED, "MV", "AVEL"))))
 
 
 def _members_help(results: Results) -> Finding:
-    cases = [(each.where(role="member")[ERROR], each.where(role=UNDEFENDED).mean(ERROR)) for each in _sets(results)]
-    return in_most((error < plain for errors, plain in cases for error in errors), "cases", share=0.9)
+    """Over all sets together: on those that fool every model, nobody can err less."""
+    plain = attacked(results[NAME]).where(role=UNDEFENDED).mean(ERROR)
+    errors = [each.mean(ERROR) for each in _members(results[NAME]).by("model").values()]
+    better = sum(error < plain for error in errors)
+    ours = f"{better} of {len(errors)} do: their mean error rates are {min(errors):.0%} to {max(errors):.0%}"
+    return Finding(f"{ours}, against {plain:.0%}", better >= 0.9 * len(errors))
 
 
 def _voting_suffers(results: Results) -> Finding:
-    sets = attacked(results[NAME]).where(model="MV").by("attack", "rank")
-    networks = results[FIRST].where(model="MV")
-    return in_most((no_worse(networks.where(attack=key[0], rank=key[1]), rows) for key, rows in sets.items()), "sets")
+    networks, machines = (sets_in(results[study].where(model="MV")) for study in (FIRST, NAME))
+    means = [fmean(sets[name].mean(ERROR) for name in machines) for sets in (machines, networks)]
+    found = {name: errs_less(networks[name], each) for name, each in machines.items()}
+    return in_most(found, "sets of examples", "mean error rates: SVMs {:.1%}, networks {:.1%}".format(*means))
 
 
 def _above_nine_tenths(results: Results) -> Iterator[float]:
@@ -102,27 +105,39 @@ def _above_nine_tenths(results: Results) -> Iterator[float]:
 
 
 def _places(results: Results, study: str, *families: str) -> tuple[list[float], int]:
-    """The mean place of those members on each set, and the number of places."""
-    sets = _members(results[study]).by("attack", "rank").values()
-    chosen = [
-        [place for name, place in zip(each["model"], places(each[ERROR]), strict=True) if name.startswith(families)]
-        for each in sets
-    ]
-    if not (chosen and all(chosen)):
+    """The mean place over the sets of each of those members, and the number of places. Ties share their places."""
+    rows = Rows(
+        {"model": name, "place": place}
+        for each in sets_in(_members(results[study])).values()
+        for name, place in zip(each["model"], rankdata(each[ERROR]).tolist(), strict=True)
+    )
+    members = rows.by("model")
+    if not (chosen := [each.mean("place") for name, each in members.items() if name.startswith(families)]):
         raise Unmeasured("the pool has no such members")
-    return [fmean(each) for each in chosen], len(next(iter(sets)))
+    return chosen, len(members)
 
 
-def _placed(results: Results, *families: str, top: bool) -> Finding:
+def _placed(results: Results, *families: str) -> tuple[str, float]:
+    """Their mean place, as a share of all places."""
     found, size = _places(results, NAME, *families)
-    mean = fmean(found)
-    return Finding(f"a mean place of {mean:.0f} among {size}", mean <= 0.3 * size if top else mean > size / 2)
+    ours = f"a mean place of {fmean(found):.0f} among {size}, from {min(found):.0f} to {max(found):.0f} by member"
+    return ours, fmean(found) / size
+
+
+def _geometry_fails(results: Results) -> Finding:
+    ours, place = _placed(results, "rotate", "flip", "distort")
+    return Finding(ours, place > 0.5)
+
+
+def _filters_lead(results: Results) -> Finding:
+    ours, place = _placed(results, "filter", "segment")
+    return Finding(ours, place <= 0.3 or None)
 
 
 def _segmentation_swaps(results: Results) -> Finding:
-    (network, size), (machine, _) = (_places(results, study, "segment") for study in (FIRST, NAME))
-    ours = f"a mean place of {fmean(network):.0f} among {size} networks, and {fmean(machine):.0f} among the SVMs"
-    return Finding(ours, fmean(network) > size - 10 and fmean(machine) <= 10)
+    ((network,), size), ((machine,), _) = (_places(results, study, "segment") for study in (FIRST, NAME))
+    ours = f"a mean place of {network:.0f} among {size} networks, and {machine:.0f} among the SVMs"
+    return Finding(ours, (network > size - 10 and machine <= 10) or None)
 
 
 def _more_consistent(results: Results) -> Finding:
@@ -131,13 +146,20 @@ def _more_consistent(results: Results) -> Finding:
         return Rows({"found": rank_correlation(*pair)} for pair in pairs).mean("found")
 
     networks, machines = map(consistency, _shared(results[FIRST], results[NAME]))
-    return Finding(f"{machines:.2f} for SVMs, and {networks:.2f} for networks", machines > networks)
+    return Finding(
+        f"a mean rank correlation of {machines:.2f} for SVMs, and {networks:.2f} for networks",
+        beyond(machines - networks, 0, 0.05),
+    )
 
 
 def _models_drift_apart(results: Results) -> Finding:
-    rows = _across_models(results[FIRST], results[NAME]).where(attack=lambda name: name not in ("BIM-L2", "DeepFool"))
-    trends = (ends(each, "rank_correlation", "strength") for each in rows.by("attack").values())
-    return in_most((last < first for first, last in trends), "attacks")
+    attacks = tuple(name for name in varying(results[FIRST]) if name not in ("BIM-L2", "DeepFool"))
+    rows = _across_models(results[FIRST], results[NAME]).where(attack=attacks)
+    ends = {attack: Curve.of(each, "rank_correlation", "strength").ends for attack, each in rows.by("attack").items()}
+    told = ", ".join(f"{first:.2f} to {last:.2f} under {attack}" for attack, (first, last) in ends.items())
+    # Within 0.05 either way is noise, for a correlation over so few members.
+    falls = (beyond(first - last, -0.05, 0.05) for first, last in ends.values())
+    return Finding(f"from the weakest set to the strongest, their rank correlation goes from {told}", every(*falls))
 
 
 def _on_bim(results: Results) -> Iterator[float]:
@@ -147,6 +169,11 @@ def _on_bim(results: Results) -> Iterator[float]:
         yield from (min(members), max(members), rows.where(model="AVEL").mean(ERROR))
 
 
+def _never_studied(_: Results) -> Finding:
+    raise Unmeasured("neither the paper nor this reproduction has such a study")
+
+
+_RANGES = "A miss refutes nothing: our segmentation and entropy keep their range, where the authors' code clips them."
 CLAIMS = (
     accuracy_claim(NAME, "linear SVM", MNIST, 0.9497, "VII"),
     accuracy_claim(NAME, "Shake-Shake network", CIFAR, 0.7555, "VII"),
@@ -158,20 +185,20 @@ CLAIMS = (
     ),
     Claim(
         "VII",
-        "With that model too, almost every member errs less than the undefended one.",
-        "In over 90% of the pairs of a member and a set.",
+        "With another kind of model too, almost every member errs less than the undefended one.",
+        "Nine in ten do, by their mean error rate over the sets.",
         _members_help,
     ),
     Claim(
         "VII",
         "Majority voting is less effective with SVMs than with networks.",
-        "MV errs no less with SVMs, on most sets.",
+        "MV errs more with SVMs, on most sets.",
         _voting_suffers,
         dataset=MNIST,
     ),
     number(
         "VII",
-        "The share of the networks, and of the SVMs, that keep 90% accuracy on the strongest CW.",
+        "The share of the members, as networks and as SVMs, that keep 90% accuracy on the strongest CW.",
         MNIST,
         [1, 0.085],
         _above_nine_tenths,
@@ -180,21 +207,21 @@ CLAIMS = (
         "VII",
         "Rotations, flips and distortions are not effective with SVMs.",
         "Their mean place is in the worse half.",
-        lambda results: _placed(results, "rotate", "flip", "distort", top=False),
+        _geometry_fails,
         dataset=MNIST,
     ),
     Claim(
         "VII",
         "Filters and segmentation are among the best with SVMs.",
-        "Their mean place is in the top 30%.",
-        lambda results: _placed(results, "filter", "segment", top=True),
+        f"Their mean place is in the top 30%. {_RANGES}",
+        _filters_lead,
         "top 30%",
         MNIST,
     ),
     Claim(
         "VII",
         "Segmentation is the worst member with networks, and one of the best with SVMs.",
-        "Its mean place is among the last 10, and among the first 10.",
+        f"Its mean place is among the last 10, and among the first 10. {_RANGES}",
         _segmentation_swaps,
         "top 10",
         MNIST,
@@ -202,14 +229,15 @@ CLAIMS = (
     Claim(
         "VII, Figure 15",
         "Members rank more alike across attacks as SVMs than as networks.",
-        "By the mean rank correlation between pairs of sets.",
+        "The mean rank correlation between pairs of sets is higher by 0.05 or more.",
         _more_consistent,
         dataset=MNIST,
     ),
     Claim(
         "VII, Figure 15",
-        "The stronger the examples, the more the two kinds of model differ in their best members.",
-        "Their rank correlation falls from the first strength to the last, for most attacks but BIM-L2 and DeepFool.",
+        "The stronger the examples, the more networks and SVMs differ in their best members.",
+        "Their rank correlation falls by 0.05 or more, for each attack that has room to grow stronger. The paper "
+        "excepts BIM-L2 and DeepFool.",
         _models_drift_apart,
         dataset=MNIST,
     ),
@@ -221,10 +249,7 @@ CLAIMS = (
         _on_bim,
     ),
     Claim(
-        "XI",
-        "The framework applies to voice and video too.",
-        "Neither the paper nor this reproduction has a study of that.",
-        lambda _: Finding("no study", None),
+        "XI", "The framework could apply to voice and video too.", "The paper offers it as a prospect.", _never_studied
     ),
 )
 

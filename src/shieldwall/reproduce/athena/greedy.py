@@ -10,15 +10,17 @@ from shieldwall.records import PERCENT, Chart, Section
 from shieldwall.reproduce.athena.adaptive import detector_holds
 from shieldwall.reproduce.athena.benchmarks import CIFAR, MNIST
 from shieldwall.reproduce.athena.lab import Lab
-from shieldwall.reproduce.athena.scoring import ERROR, RATE_COLUMNS, UNDEFENDED, ends
+from shieldwall.reproduce.athena.scoring import ERROR, RATE_COLUMNS, UNDEFENDED, mean_errors
 from shieldwall.reproduce.athena.timing import best_seconds
-from shieldwall.reproduce.claims import RATIO, Claim, Finding, at_most, in_all, in_most, number
+from shieldwall.reproduce.claims import RATIO, Claim, number
 from shieldwall.reproduce.results import Results
 from shieldwall.reproduce.rows import Row, Rows
+from shieldwall.reproduce.rules import Curve, Finding, Outcome, at_most, in_all
 from shieldwall.reproduce.studies import Steps, Study
 
 NAME = "greedy"
 COST = "time_over_one_FGSM"
+OTHER_MACHINE = "other code and hardware"
 TEXT = (
     "The attacker holds every member, and adds one FGSM step after another until most members are wrong, or the next "
     "step would pass its limit on dissimilarity. A limit below one step leaves the sample as it is. The ensemble "
@@ -77,35 +79,54 @@ def _ensemble(results: Results) -> Rows:
     return results[NAME].where(model="MV")
 
 
-def _grows(key: str, spec: str, results: Results) -> Finding:
-    first, last = ends(_ensemble(results), key, "limit")
-    return Finding(f"from {first:{spec}} to {last:{spec}}", last > first)
+def _by_limit(results: Results, key: str) -> Curve:
+    return Curve.of(_ensemble(results), key, "limit")
+
+
+def _with_room(results: Results) -> Rows:
+    """The rows at limits that leave room for a step. The round that passes the limit is counted, and undone."""
+    limits = _ensemble(results).where(rounds=lambda rounds: rounds >= 2)["limit"]
+    return results[NAME].where(limit=tuple(limits))
+
+
+def _fools_more(results: Results) -> Finding:
+    curve = _by_limit(results, ERROR)
+    ours = f"the error rate goes {curve.written(PERCENT)}, from the limit {curve.places[0]} to {curve.places[-1]}"
+    return Finding(ours, curve.rises)
 
 
 def _errs_less(results: Results) -> Finding:
-    def leads(rows: Rows) -> bool | None:
+    def leads(rows: Rows) -> Outcome:
         plain, voted = (rows.where(model=name).mean(ERROR) for name in (UNDEFENDED, "MV"))
         return at_most(min(1, voted + 0.1), plain, min(rows["counted"]))
 
-    return in_most(map(leads, list(results[NAME].by("limit").values())[1:]), "limits")
+    rows = _with_room(results).where(limit=lambda limit: limit > min(results[NAME]["limit"]))
+    return in_all({f"{limit:g}": leads(each) for limit, each in rows.by("limit").items()}, "limits", mean_errors(rows))
 
 
 def _costly(results: Results) -> Finding:
     cost = _ensemble(results).mean(COST)
-    return Finding(f"{cost:,.0f} times", cost >= 5)
+    return Finding(f"{cost:,.0f} times as long as FGSM on the undefended model", cost >= 5)
+
+
+def _detected_or_right(results: Results) -> Finding:
+    rows = _ensemble(results)
+    lowest = min(rows["right_or_flagged"])
+    ours = f"under the greedy attack, right or flagged {lowest:.0%} at the worst limit"
+    return Finding(ours, at_most(1 - lowest, 0.1, min(rows["samples"]), exact_bound=True))
 
 
 CLAIMS = (
     Claim(
         "IV-F, Figure 9",
         "The greedy attack fools MV more often as its limit on dissimilarity grows.",
-        "The error rate is higher at the last limit than at the first.",
-        partial(_grows, ERROR, PERCENT),
+        "The error rate rises with the limit.",
+        _fools_more,
     ),
     Claim(
         "I, Figure 9",
         "Under the greedy attack, ATHENA errs less than the undefended model, but on the weakest set.",
-        "By 10 points or more, at most of the other limits.",
+        "By 10 points or more, at every other limit that leaves room for a step.",
         _errs_less,
         "by 10% to 20%",
     ),
@@ -118,50 +139,42 @@ CLAIMS = (
     ),
     number(
         "IV-F",
-        "The strongest greedy example's time, over a zero-knowledge one's.",
+        "The strongest greedy example's time as a multiple of a zero-knowledge one's, and in seconds.",
         MNIST,
-        [310],
-        lambda results: _ensemble(results)[COST][-1:],
+        [310, 610],
+        lambda results: [_by_limit(results, key).values[-1] for key in (COST, "seconds_a_sample")],
         RATIO,
+        unlike=OTHER_MACHINE,
     ),
     number(
         "IV-F",
-        "The seconds for the strongest greedy example, on other hardware.",
-        MNIST,
-        [610],
-        lambda results: _ensemble(results)["seconds_a_sample"][-1:],
-        RATIO,
-    ),
-    number(
-        "IV-F",
-        "The weakest and the strongest greedy example's time over a zero-knowledge one's, and their seconds.",
+        "The weakest and the strongest greedy example's time as a multiple of a zero-knowledge one's, and in seconds.",
         CIFAR,
         [10, 170, 2, 34],
-        lambda results: [end for key in (COST, "seconds_a_sample") for end in ends(_ensemble(results), key, "limit")],
+        lambda results: [end for key in (COST, "seconds_a_sample") for end in _by_limit(results, key).ends],
         RATIO,
+        unlike=OTHER_MACHINE,
     ),
     number(
         "IV-F",
         "MV's error rate at the limits 0.05 and 0.275, and the share of members fooled at each.",
         CIFAR,
         [0.074, 0.718, 1 / 22, 18 / 22],
-        lambda results: [end for key in (ERROR, "members_fooled") for end in ends(_ensemble(results), key, "limit")],
+        lambda results: [end for key in (ERROR, "members_fooled") for end in _by_limit(results, key).ends],
     ),
     number(
         "IV-F, Figure 11",
-        "The share of the greedy examples that the detector flags, over all limits.",
+        "The share of the greedy examples that the detector flags, at the limits that leave room for a step.",
         MNIST,
         [0.898],
-        lambda results: [_ensemble(results).mean("flagged")],
+        lambda results: [_with_room(results).mean("flagged")],
+        unlike="another detector",
     ),
     Claim(
         "IV-F, Figure 11",
         "With a detector, examples of any strength are answered rightly or flagged.",
         "At least 90% at every limit. Stronger: at both budgets, against an attacker who evades the detector.",
-        lambda results: in_all(
-            (at_most(1 - row["right_or_flagged"], 0.1, row["samples"], exact_bound=True) for row in _ensemble(results)),
-            "limits",
-        ),
+        _detected_or_right,
         "above 90%",
         MNIST,
         detector_holds,

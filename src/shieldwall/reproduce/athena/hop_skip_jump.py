@@ -11,11 +11,12 @@ from shieldwall.attacks import HopSkipJump, Norm
 from shieldwall.records import Chart, Gallery, Section, Table, Tile
 from shieldwall.reproduce.athena.benchmarks import CIFAR
 from shieldwall.reproduce.athena.lab import Lab
-from shieldwall.reproduce.athena.scoring import UNDEFENDED, rises
+from shieldwall.reproduce.athena.scoring import UNDEFENDED
 from shieldwall.reproduce.athena.transfer import ATHENA, TARGETS, black_box_target
-from shieldwall.reproduce.claims import RATIO, Claim, in_all, number
+from shieldwall.reproduce.claims import RATIO, Claim, number
 from shieldwall.reproduce.results import Results
 from shieldwall.reproduce.rows import Row, Rows
+from shieldwall.reproduce.rules import Curve, Finding, beyond, every, in_all
 from shieldwall.reproduce.studies import Steps, Study
 
 NAME = "hopskipjump"
@@ -87,20 +88,32 @@ def _ratios(results: Results, norm: Norm) -> list[float]:
     return [min(ratios), max(ratios)]
 
 
+def _keeps_away(results: Results) -> Finding:
+    rows = _compared(results[NAME])
+    found = {f"{row['norm']} at {row['queries']}": beyond(row[RATIO_KEY], 0, 0.1) for row in rows}
+    last = rows.where(queries=max(rows["queries"]))
+    told = ", ".join(f"{row[ATHENA]:.3g} against {row[UNDEFENDED]:.3g} in {row['norm'].capitalize()}" for row in last)
+    return in_all(found, "pairs of a norm and a budget", f"after {last['queries'][0]:,} queries, {told}")
+
+
+def _gap_grows(results: Results) -> Finding:
+    curves = {norm: Curve.of(each, RATIO_KEY, "queries") for norm, each in _compared(results[NAME]).by("norm").items()}
+    ours = ", and ".join(f"{curve.written('.2f')} in {norm.capitalize()}" for norm, curve in curves.items())
+    return Finding(f"the ratio goes {ours}", every(*(curve.rises for curve in curves.values())))
+
+
 CLAIMS = (
     Claim(
         "IV-E, Figure 8",
         "ATHENA keeps HopSkipJump farther away than the undefended model does.",
-        "The distance drop ratio is above 0, for each norm and number of queries.",
-        lambda results: in_all((ratio > 0 for ratio in _compared(results[NAME])[RATIO_KEY]), "cases"),
+        "The median distance is larger by a tenth or more, for each norm and number of queries.",
+        _keeps_away,
     ),
     Claim(
         "IV-E, Figure 8",
-        "The distance drop ratio rises with the queries.",
-        "It is higher at the most queries than at the fewest, for each norm.",
-        lambda results: in_all(
-            (rises(each, RATIO_KEY, "queries") for each in _compared(results[NAME]).by("norm").values()), "norms"
-        ),
+        "The distance drop ratio, ATHENA's relative lead in that distance, rises with HopSkipJump's queries.",
+        "It does so in each norm.",
+        _gap_grows,
     ),
     number(
         "I and IV-E",
@@ -109,6 +122,7 @@ CLAIMS = (
         [0.36, 15.45, 0.4, 9.27],
         lambda results: [ratio for norm in NORMS for ratio in _ratios(results, norm)],
         RATIO,
+        unlike="medians in place of means",
     ),
     number(
         "IV-E, Figure 7",

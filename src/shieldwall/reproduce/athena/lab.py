@@ -44,7 +44,7 @@ class Lab:
         shown: bool,
     ) -> None:
         self.notebook, self.benchmark, self.scale, self.seed, self.device = notebook, benchmark, scale, seed, device
-        self._data, self.test = data[0].limited(scale.training_samples), data[1]
+        self.training, self.test = data[0].limited(scale.training_samples), data[1]
         self.pool = scale.pool or benchmark.pool
         self.strengths = [each for each in benchmark.attacks if each.rank in self.thinned(range(1, 6))]
         middle = min((each.rank for each in self.strengths), key=lambda rank: abs(rank - 3))
@@ -88,11 +88,12 @@ class Lab:
         settings = self._settings("model", longer=True) | own[name]
         settings.update(validation=VALIDATION, detector="none")
         path = self.notebook.path("work", "baselines", name)
-        return self._defenses({path: lambda output: build(self._data, output=output, overwrite=True, **settings)})[0]
+        return self._defenses({path: lambda output: build(self.training, output=output, overwrite=True, **settings)})[0]
 
     def substitute(self, x: Tensor, labels: Tensor) -> Defense:
         """A model like the undefended one, trained on these labels for as many steps as a baseline."""
-        settings = self._settings("model", longer=True) | {"seed": self.seed_for("substitute")}
+        settings = self._settings("model", longer=True)
+        settings["seed"] = self.seed_for("substitute")
         if self.scale.baseline_epochs:
             settings["epochs"] *= max(1, len(self._split[0]) // len(x))
         member = train_member("identity", x, labels, classes=self.test.classes, validation=0, **settings)
@@ -128,7 +129,7 @@ class Lab:
 
     @cached_property
     def _split(self) -> tuple[Dataset, Dataset]:
-        return self._data.split(VALIDATION, self.seed)
+        return self.training.split(VALIDATION, self.seed)
 
     def _settings(self, kind: Kind, longer: bool = False) -> dict[str, Any]:
         epochs = {"epochs": self.scale.baseline_epochs} if longer and self.scale.baseline_epochs else {}

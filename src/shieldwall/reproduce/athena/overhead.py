@@ -12,9 +12,10 @@ from shieldwall.reproduce.athena.benchmarks import CIFAR, MNIST
 from shieldwall.reproduce.athena.lab import Lab
 from shieldwall.reproduce.athena.scoring import UNDEFENDED
 from shieldwall.reproduce.athena.timing import best_seconds
-from shieldwall.reproduce.claims import Claim, Finding
+from shieldwall.reproduce.claims import Claim
 from shieldwall.reproduce.results import Results
 from shieldwall.reproduce.rows import Row, Rows
+from shieldwall.reproduce.rules import Finding
 from shieldwall.reproduce.studies import Steps, Study
 
 NAME = "overhead"
@@ -83,16 +84,16 @@ def _memory(results: Results) -> Finding:
 
 def _costliest(more: bool, results: Results) -> Finding:
     times = max(_relative(results, "transformation", "inference", role="member"))
-    ours, holds = f"{times:.1f} times the inference", (times > 1) == more
+    ours, holds = f"{times:.1f} times as long as the inference", (times > 1) == more
     # Smaller networks make any transformation look costly.
-    return Finding(ours, holds if results.full_scale or times <= 1 else None)
+    return Finding(ours, holds) if results.full_scale or times <= 1 else Finding(f"{ours} of a smaller model", None)
 
 
 def _on_par(results: Results) -> Finding:
     members = _relative(results, "total", "total", role="member")
     (in_turn,) = _relative(results, "total", "total", model="AVEL")
     ours = f"the median member takes {median(members):.1f} times as long, the slowest {max(members):.1f}"
-    return Finding(f"{ours}, and all in turn {in_turn:.0f}", median(members) <= 2)
+    return Finding(f"{ours}, and all of them in turn {in_turn:.0f}", median(members) <= 2)
 
 
 CLAIMS = (

@@ -19,7 +19,7 @@ from shieldwall.reproduce.athena.overhead import OVERHEAD
 from shieldwall.reproduce.athena.scales import SCALES, AthenaScale
 from shieldwall.reproduce.athena.size import SIZE
 from shieldwall.reproduce.athena.transfer import TRANSFER
-from shieldwall.reproduce.athena.zero_knowledge import BASELINES, ZERO_KNOWLEDGE
+from shieldwall.reproduce.athena.zero_knowledge import BASELINES, WHOLE_TEST_SET, ZERO_KNOWLEDGE
 from shieldwall.reproduce.notebook import Notebook
 from shieldwall.reproduce.reproduction import Reproduction, write_reproduction
 from shieldwall.reproduce.results import Results
@@ -44,7 +44,10 @@ TWO_MEASURES = (
     "Two measures appear. The paper's error rate counts only the samples that the undefended model gets right when "
     "clean. Accuracy, and robust accuracy under the adaptive attack, count all samples."
 )
-
+ACCURACIES = (
+    "The undefended model is {ours:.2%} accurate, and the paper's {theirs:.2%}. The wider that gap, the less the "
+    "verdicts say about the paper's networks."
+)
 SHORTENED = (
     "The stronger attacker ran {effort:.0%} of its usual steps. A claim that falls to it has fallen, but the robust "
     "accuracies may be lower still, and a claim that holds here may fall to the full attack."
@@ -71,7 +74,7 @@ def reproduce(
     training, test = data if isinstance(data, tuple) else _splits(data)
     benchmark = benchmark_for(training)
     sizes = choose_scale(scale, SCALES[benchmark.name])
-    settings = {"scale": sizes.name, "seed": seed} | sizes.model_dump(mode="json", exclude={"name"})
+    settings = sizes.with_seed(seed)
     identity = {"paper": "ATHENA", "data": [(each.fingerprint, each.labels_fingerprint) for each in (training, test)]}
     notebook = Notebook(output, identity | settings)
     if chosen and notebook.path("measurements").exists() and not notebook.path("work").exists():
@@ -83,15 +86,22 @@ def reproduce(
     run_studies(notebook, lab, chosen, place.type, progress)
     if not report:
         return None
-    results = Results(read_accounts(notebook, lab, STUDIES), benchmark.name, sizes == SCALES[benchmark.name]["paper"])
+    full_scale = sizes == SCALES[benchmark.name]["paper"]
+    results = Results(read_accounts(notebook, lab, STUDIES), benchmark.name, full_scale, settings)
+    return write_reproduction(notebook, lab, STUDIES, results, "ATHENA", _notes(lab, results))
+
+
+def _notes(lab: Lab, results: Results) -> list[str]:
+    scale = lab.scale
     models = (
-        f"The {len(lab.pool)} members are {sizes.model['arch']} networks, built from "
-        f"{min(len(training), sizes.training_samples or len(training)):,} samples, a fifth kept for validation. "
-        f"The zero-knowledge attacks ran on {min(len(test), sizes.samples):,} test samples."
+        f"The {len(lab.pool)} members are {scale.model['arch']} networks, built from {len(lab.training):,} samples, a "
+        "fifth kept for validation. The zero-knowledge attacks ran on "
+        f"{min(len(lab.test), scale.samples):,} test samples."
     )
-    shortened = [SHORTENED.format(effort=sizes.adaptive_effort)] if sizes.adaptive_effort < 1 else []
-    notes = [f"{models} {TWO_MEASURES}", *shortened]
-    return write_reproduction(notebook, lab, STUDIES, results, paper="ATHENA", settings=settings, notes=notes)
+    for row in results.so_far(ZERO_KNOWLEDGE.name).where(role=WHOLE_TEST_SET):
+        models += " " + ACCURACIES.format(ours=row["accuracy"], theirs=lab.benchmark.accuracy)
+    shortened = [SHORTENED.format(effort=scale.adaptive_effort)] if scale.adaptive_effort < 1 else []
+    return [models, TWO_MEASURES, *shortened]
 
 
 def _splits(path: str | Path) -> tuple[Dataset, Dataset]:

@@ -4,6 +4,7 @@ from typing import Any
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
+from shieldwall.building.presets import PRESETS
 from shieldwall.reproduce.athena.benchmarks import CIFAR, MNIST
 from shieldwall.reproduce.scales import Scale
 
@@ -73,16 +74,13 @@ _STANDARD: dict[str, Any] = {
     "adaptive_samples": 100,
     "adaptive_piece": 20,
 }
-_LENET = {"arch": "lenet", "epochs": 50, "schedule": "constant", "learning_rate": 0.001, "weight_decay": 0}
 _PLAIN, _AUGMENTED = {"augment": "none"}, {"augment": "shift+mirror"}
-# Table I gives no weight decay. This is the one that Wide ResNets were published with.
-_SGD = _AUGMENTED | {
-    "optimizer": "sgd",
-    "epochs": 200,
-    "schedule": "cosine",
-    "learning_rate": 0.1,
-    "weight_decay": 5e-4,
-}
+
+
+def _table_1(preset: str, **changes: str) -> dict[str, Any]:
+    """The lab holds out the validation samples itself."""
+    return {key: value for key, value in PRESETS[preset].defaults.items() if key != "validation"} | changes
+
 
 _SCALES = {
     MNIST: [
@@ -98,7 +96,7 @@ _SCALES = {
             **_QUICK,
         ),
         AthenaScale(model={"arch": "compact", "epochs": 3}, second_model={"arch": "svm", "epochs": 5}, **_STANDARD),
-        AthenaScale(name="paper", model=_LENET, second_model={"arch": "svm"}),
+        AthenaScale(name="paper", model=_table_1("athena-72-lenet"), second_model=_table_1("athena-72-svm")),
     ],
     CIFAR: [
         AthenaScale(
@@ -118,8 +116,8 @@ _SCALES = {
         ),
         AthenaScale(
             name="paper",
-            model={"arch": "wide_resnet(depth=28, width=10)", **_SGD},
-            second_model={"arch": "shake_shake(depth=26, width=32)", "batch_size": 256, **_SGD},
+            model=_table_1("athena-22-wrn", arch="wide_resnet(depth=28, width=10)", **_AUGMENTED),
+            second_model=_table_1("athena-22-shake", arch="shake_shake(depth=26, width=32)", **_AUGMENTED),
         ),
     ],
 }

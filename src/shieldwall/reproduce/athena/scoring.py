@@ -10,8 +10,8 @@ from shieldwall.defense import STRATEGIES
 from shieldwall.errors import InputError
 from shieldwall.evaluation import dissimilarity
 from shieldwall.records import PERCENT
-from shieldwall.reproduce.claims import at_most
 from shieldwall.reproduce.rows import Row, Rows
+from shieldwall.reproduce.rules import Outcome, at_most, below
 
 UNDEFENDED, PGD_TRAINING, SMOOTHING = "undefended", "PGD training", "smoothing"
 ERROR = "paper's_error_rate"
@@ -53,17 +53,31 @@ class Samples:
         return dissimilarity(adversarial, self.x).mean().item()
 
 
-def no_worse(these: Rows, those: Rows, slack: float = 0) -> bool | None:
+def attacked(rows: Rows) -> Rows:
+    return rows.where(rank=lambda rank: rank > 0)
+
+
+def sets_in(rows: Rows) -> dict[str, Rows]:
+    """The rows on each set of zero-knowledge examples, by its name."""
+    return {" ".join(key): each for key, each in attacked(rows).by("attack", "strength").items()}
+
+
+def varying(rows: Rows) -> tuple[str, ...]:
+    """The attacks with room to grow stronger: some fool the undefended model on everything at every strength."""
+    plain = attacked(rows).where(role=UNDEFENDED).by("attack")
+    return tuple(attack for attack, each in plain.items() if min(each[ERROR]) < 0.99)
+
+
+def no_worse(these: Rows, those: Rows) -> Outcome:
     """Whether the lowest error rate among `these` is at most the lowest among `those`."""
-    return at_most(min(these[ERROR]), min(1, min(those[ERROR]) + slack), min(these["counted"]))
+    return at_most(min(these[ERROR]), min(those[ERROR]), min(these["counted"]))
 
 
-def rises(rows: Rows, key: str, along: str) -> bool:
-    """Whether the mean of `key` is higher at the largest value of `along` than at the smallest."""
-    first, last = ends(rows, key, along)
-    return last > first
+def errs_less(these: Rows, those: Rows) -> Outcome:
+    """Whether it is clearly lower."""
+    return below(min(these[ERROR]), min(those[ERROR]), min(these["counted"]))
 
 
-def ends(rows: Rows, key: str, along: str) -> tuple[float, float]:
-    first, last = (rows.where(**{along: end(rows[along])}).mean(key) for end in (min, max))
-    return first, last
+def mean_errors(rows: Rows, key: str = "model") -> str:
+    means = (f"{name} {each.mean(ERROR):.1%}" for name, each in rows.by(key).items())
+    return f"mean error rates: {', '.join(means)}"

@@ -1,17 +1,17 @@
 """Figure 1: error against ensemble size, for diverse, shift-only and rotation-only pools."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 
-from shieldwall.records import Chart, Section
+from shieldwall.records import PERCENT, Chart, Section
 from shieldwall.reproduce.athena.adaptive import beats_pgd_training
 from shieldwall.reproduce.athena.benchmarks import CIFAR, MNIST, Strength
 from shieldwall.reproduce.athena.lab import Lab
-from shieldwall.reproduce.athena.scoring import ERROR, PGD_TRAINING, ends
-from shieldwall.reproduce.claims import Claim, Finding, at_most, below, in_all, in_most
+from shieldwall.reproduce.athena.scoring import ERROR, PGD_TRAINING, mean_errors
+from shieldwall.reproduce.claims import Claim
 from shieldwall.reproduce.results import Results
 from shieldwall.reproduce.rows import Row, Rows
+from shieldwall.reproduce.rules import Curve, Finding, Outcome, at_most, below, in_all, in_most
 from shieldwall.reproduce.studies import Steps, Study
 
 NAME = "size"
@@ -22,6 +22,7 @@ POOLS = {
     "rotate": [f"rotate_{degrees}" for degrees in (90, 180, 270)]
     + [f"rotate(degrees={first + 90 * turn})" for first in (45, 22.5, 67.5) for turn in range(4)],
 }
+CURVES = "pairs of a pool and an attack"
 TEXT = (
     "Random ensembles under AVEP, on the middle strength of each zero-knowledge attack. Lines are means over "
     "{trials} trials, and bands reach from the best trial to the worst."
@@ -55,10 +56,9 @@ def _steps(lab: Lab) -> Steps:
 def _sections(lab: Lab, results: Results) -> Iterator[Section]:
     panels = []
     for attack, rows in results.so_far(NAME).by("attack").items():
-        panel = rows.chart(attack, "members", ERROR, "pool", spread=True)
         trained = results.so_far("baselines").where(model=PGD_TRAINING, attack=attack, rank=rows["rank"][0])
-        level = {PGD_TRAINING: trained[ERROR] * len(panel.x)} if trained else {}
-        panels.append(replace(panel, x=[str(size) for size in panel.x], lines={**panel.lines, **level}))
+        level = (PGD_TRAINING, trained.mean(ERROR)) if trained else None
+        panels.append(rows.chart(attack, "members", ERROR, "pool", spread=True, even=True, level=level))
     text = TEXT.format(trials=lab.scale.trials)
     yield Section("Ensemble size and kind (Figure 1)", text, [Chart.of_panels("size", panels)])
 
@@ -71,48 +71,57 @@ def _means(rows: Rows) -> dict[str, float]:
     return {pool: each.mean(ERROR) for pool, each in rows.by("pool").items()}
 
 
-def _written(means: dict[str, float]) -> str:
-    return ", ".join(f"{pool} {error:.1%}" for pool, error in means.items())
+def _curves(rows: Rows) -> dict[str, Rows]:
+    return {f"{pool} under {attack}": each for (attack, pool), each in rows.by("attack", "pool").items()}
 
 
 def _error_drops(results: Results) -> Finding:
-    curves = (ends(each, ERROR, "members") for each in results[NAME].by("attack", "pool").values())
-    return in_most((last < first for first, last in curves), "curves")
+    found = {name: Curve.of(each, ERROR, "members").falls for name, each in _curves(results[NAME]).items()}
+    mean = Curve.of(results[NAME], ERROR, "members")
+    return in_most(found, CURVES, f"their mean goes {mean.written(PERCENT)}, from 1 member to {mean.places[-1]}")
 
 
 def _competitive(results: Results) -> Finding:
-    def near(attack: str, rows: Rows) -> bool | None:
-        trained = results["baselines"].where(model=PGD_TRAINING, attack=attack, rank=rows["rank"][0]).mean(ERROR)
-        return at_most(rows.mean(ERROR), min(1, trained + 0.02), min(rows["counted"]))
+    rows = results[NAME].where(members=lambda size: size >= 4)
+    trained = results["baselines"].where(model=PGD_TRAINING, rank=rows["rank"][0])
 
-    curves = results[NAME].where(members=lambda size: size >= 4).by("attack", "pool")
-    return in_all((near(attack, rows) for (attack, _), rows in curves.items()), "curves")
+    def near(curve: Rows) -> Outcome:
+        bound = min(1, trained.where(attack=curve["attack"][0]).mean(ERROR) + 0.02)
+        return at_most(curve.mean(ERROR), bound, min(curve["counted"]))
+
+    means = f"{mean_errors(rows, 'pool')}, {PGD_TRAINING} {trained.mean(ERROR):.1%}"
+    return in_all({name: near(each) for name, each in _curves(rows).items()}, CURVES, means)
 
 
 def _diverse_is_best(results: Results) -> Finding:
-    def best(rows: Rows) -> bool | None:
+    def best(rows: Rows) -> Outcome:
         return at_most(_means(rows)["diverse"], min(_means(rows).values()), min(rows["counted"]))
 
-    return in_most(map(best, _largest(results).by("attack").values()), "attacks")
+    rows = _largest(results)
+    return in_most({name: best(each) for name, each in rows.by("attack").items()}, "attacks", mean_errors(rows, "pool"))
 
 
 def _diverse_leads_by_a_fifth(results: Results) -> Finding:
     rows = _largest(results)
     means = _means(rows)
-    return Finding(
-        _written(means), at_most(means["diverse"], 0.8 * min(map(means.__getitem__, POOLS)), min(rows["counted"]))
-    )
+    holds = at_most(means["diverse"], 0.8 * min(means[pool] for pool in POOLS), min(rows["counted"]))
+    return Finding(mean_errors(rows, "pool"), holds)
 
 
 def _homogeneous_filter(results: Results) -> Finding:
-    curves = _largest(results).where(pool=tuple(POOLS), attack=lambda name: name != "CW").by("attack", "pool").values()
-    return in_all((at_most(each.mean(ERROR), 0.1, min(each["counted"]), exact_bound=True) for each in curves), "curves")
+    curves = _curves(_largest(results).where(pool=tuple(POOLS), attack=lambda name: name != "CW"))
+    found = {
+        f"{name} errs on {each.mean(ERROR):.0%}": at_most(each.mean(ERROR), 0.1, min(each["counted"]), exact_bound=True)
+        for name, each in curves.items()
+    }
+    ours, holds = in_all(found, CURVES)
+    return Finding(ours, holds or None)
 
 
 def _ordered(better: str, worse: str, attack: str | None, results: Results) -> Finding:
-    rows = _largest(results).where(attack=lambda name: attack in (None, name))
+    rows = _largest(results).where(pool=(better, worse), attack=lambda name: attack in (None, name))
     means = _means(rows)
-    return Finding(_written(means), below(means[better], means[worse], min(rows["counted"])))
+    return Finding(mean_errors(rows, "pool"), below(means[better], means[worse], min(rows["counted"])))
 
 
 _LARGEST = "By the mean error rate of the largest ensembles."
@@ -120,13 +129,14 @@ CLAIMS = (
     Claim(
         "I, Figure 1",
         "In most cases the error rate drops as an ensemble gets more members.",
-        "It is lower for the largest ensembles than for single members, on most curves.",
+        "The mean over the trials falls with the size, for most pools and attacks.",
         _error_drops,
     ),
     Claim(
         "I, Figure 1",
         "With 4 members or more, all ensembles compete with PGD training, or beat it.",
-        "On every curve, their mean error rate is at most 2 points higher. Stronger: as for the whole pool, above.",
+        "For every pool and attack, their mean error rate is at most 2 points higher. Stronger: the whole pool is as "
+        "robust as PGD training.",
         _competitive,
         stronger=beats_pgd_training,
     ),
@@ -142,7 +152,8 @@ CLAIMS = (
     Claim(
         "I, Figure 1",
         "Shifts and rotations filter all attacks well, except CW.",
-        "The largest ensembles err on at most 10% at the middle strength. The paper's text names none.",
+        "The largest ensembles err on at most 10% at the middle strength. The paper's text names no strength, so a "
+        "miss refutes nothing.",
         _homogeneous_filter,
         dataset=MNIST,
     ),

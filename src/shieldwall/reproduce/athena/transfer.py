@@ -1,19 +1,21 @@
 """Figures 6, 30 and 31: examples that are crafted on a substitute, and transferred."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from statistics import fmean
 
 from shieldwall.attacks import BIM, FGSM, PGD
 from shieldwall.defense import Defense
 from shieldwall.errors import InputError
-from shieldwall.records import Chart, Section
+from shieldwall.records import PERCENT, Chart, Section
 from shieldwall.reproduce.athena.benchmarks import CIFAR
 from shieldwall.reproduce.athena.lab import Lab
-from shieldwall.reproduce.athena.scoring import ERROR, RATE_COLUMNS, UNDEFENDED, ends, rises
-from shieldwall.reproduce.claims import Claim, Finding, below, in_all, in_most, number
+from shieldwall.reproduce.athena.scoring import ERROR, RATE_COLUMNS, UNDEFENDED, mean_errors
+from shieldwall.reproduce.claims import Claim, number
 from shieldwall.reproduce.results import Results
 from shieldwall.reproduce.rows import Row, Rows
+from shieldwall.reproduce.rules import Curve, Finding, below, beyond, every, in_all
 from shieldwall.reproduce.studies import Steps, Study
 from shieldwall.tensors import as_inputs
 from shieldwall.transforms import get
@@ -24,8 +26,9 @@ TARGETS = (UNDEFENDED, ATHENA)
 ATTACKS = {"FGSM": FGSM, "BIM-Linf": BIM, "PGD": PGD}
 TEXT = (
     "The attacker trains a substitute with the target's architecture, on test samples that the target labeled, and "
-    "attacks that. The transfer rate is the paper's error rate of the target on those examples. ATHENA is AVEP over "
-    "{members} random members that add no noise. The last panel gives the substitutes' accuracy."
+    "attacks that. The error rate is here the transfer rate: it counts the samples that the target itself gets right "
+    "when clean. ATHENA is AVEP over {members} random members that add no noise. The last panel gives the "
+    "substitutes' accuracy."
 )
 
 
@@ -40,6 +43,7 @@ def _transfer(lab: Lab, name: str, labels: int) -> Iterator[Row]:
     target, samples = black_box_target(lab, name), lab.samples(lab.scale.transfer_samples)
     if len(spare := lab.test.spare(len(samples.y), labels)) < labels:
         raise InputError(f"The transfer study needs {len(samples.y) + labels:,} test samples, not {len(lab.test):,}.")
+    samples = replace(samples, counted=target.predict(samples.x) == samples.y)
     asked = as_inputs(spare.samples[:])
     substitute = lab.substitute(asked, target.predict(asked))
     imitation = samples.rates(substitute.predict(samples.x) == samples.y)["accuracy"]
@@ -80,14 +84,32 @@ def _pairs(results: Results) -> Rows:
     return Rows(rows)
 
 
+def _always_lower(results: Results) -> Finding:
+    found = {
+        f"{row['attack']} {row['eps']} with {row['labels']} labels": below(row[ATHENA], row[UNDEFENDED], row["counted"])
+        for row in _pairs(results)
+    }
+    return in_all(found, "scenarios", mean_errors(results[NAME], "target"))
+
+
+def _labels_help(results: Results) -> Finding:
+    curves = {name: Curve.of(each, ERROR, "labels") for name, each in results[NAME].by("target").items()}
+    ours = ", and ".join(f"{curve.written(PERCENT)} for {name}" for name, curve in curves.items())
+    return Finding(f"the mean rate goes {ours}", every(*(curve.rises for curve in curves.values())))
+
+
 def _drop_grows(results: Results) -> Finding:
-    first, last = ends(_pairs(results).where(attack="BIM-Linf"), "drop", "eps")
-    return Finding(f"from {first:.1%} to {last:.1%}", last > first)
+    curve = Curve.of(_pairs(results).where(attack="BIM-Linf"), "drop", "eps")
+    drops = ", ".join(f"{100 * drop:.1f} points at Linf {eps}" for eps, drop in zip(*curve, strict=True))
+    first, last = curve.ends
+    return Finding(f"a drop of {drops}", beyond(last - first, 0, 0.02))
 
 
 def _comparable(results: Results) -> Finding:
     plain, defended = (results[NAME].where(target=name).mean("substitute's_accuracy") for name in TARGETS)
-    return Finding(f"{plain:.1%} for the undefended model, {defended:.1%} for ATHENA", abs(plain - defended) <= 0.05)
+    return Finding(
+        f"{plain:.1%} accuracy for the undefended model's, {defended:.1%} for ATHENA's", abs(plain - defended) <= 0.05
+    )
 
 
 def _on_bim(results: Results, key: str, eps: float) -> float:
@@ -104,22 +126,18 @@ CLAIMS = (
         "IV-E, Figure 6",
         "ATHENA lowers the transfer rate in all scenarios.",
         "It is lower than the undefended model's, for each attack, perturbation and number of labels.",
-        lambda results: in_all(
-            (below(row[ATHENA], row[UNDEFENDED], row["counted"]) for row in _pairs(results)), "scenarios"
-        ),
+        _always_lower,
     ),
     Claim(
         "IV-E, Figure 6",
         "The transfer rate rises with the attacker's number of labels.",
-        "It is higher with the most labels than with the fewest, on most curves.",
-        lambda results: in_most(
-            (rises(each, ERROR, "labels") for each in results[NAME].by("target", "attack", "eps").values()), "curves"
-        ),
+        "Its mean over the attacks and perturbations does so for both targets.",
+        _labels_help,
     ),
     Claim(
         "IV-E, Figure 6",
-        "The drop in the transfer rate grows with the perturbation.",
-        "Under BIM, it is larger at the largest than at the smallest.",
+        "ATHENA lowers the transfer rate by more as the perturbation grows.",
+        "Under BIM, the drop is 2 points larger or more at the largest than at the smallest.",
         _drop_grows,
     ),
     Claim("IV-E, Figure 30", "The substitutes of both targets are about as accurate.", "Within 5 points.", _comparable),

@@ -27,19 +27,19 @@ def reproduce(
 ) -> Reproduction | None:
     """Run `studies`, by default all, on a folder with the google-play data. Finished work is kept in `output`."""
     chosen, sizes, splits = choose_studies(studies, STUDIES), choose_scale(scale, SCALES), read_splits(data)
-    settings = {"scale": sizes.name, "seed": seed} | sizes.model_dump(mode="json", exclude={"name"})
+    settings = sizes.with_seed(seed)
     notebook = Notebook(output, {"paper": "AttriGuard", "data": list(map(_fingerprint, splits))} | settings)
     lab = Lab(*splits, sizes, seed)
     run_studies(notebook, lab, chosen, "cpu", progress)
     if not report:
         return None
-    results = Results(read_accounts(notebook, lab, STUDIES), "google-play", full_scale=True)
+    results = Results(read_accounts(notebook, lab, STUDIES), "google-play", full_scale=True, settings=settings)
     note = (
         f"Figures are on {len(lab.test):,} test users, with {len(lab.training):,} for training, as means over "
         f"{sizes.repeats} run{'s' * (sizes.repeats > 1)}. The chapter has no experiments section, so the "
         "attackers' and the baselines' settings are ours."
     )
-    return write_reproduction(notebook, lab, STUDIES, results, paper="AttriGuard", settings=settings, notes=[note])
+    return write_reproduction(notebook, lab, STUDIES, results, "AttriGuard", [note])
 
 
 def _fingerprint(users: Population) -> str:

@@ -1,6 +1,7 @@
 """Each study: what it measures, what it shows, and the claims that it settles."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -29,8 +30,7 @@ def _curves(rows: Rows, name: str, line: str, y: str = "accuracy", **options: An
     before, after = rows.where(mechanism="none"), rows.where(budget=lambda budget: budget > 0)
     if line != "attacker":
         before = Rows(row | {line: label} for label in after.by(line) for row in before)
-    spaced = Rows(row | {"budget": f"{row['budget']:g}"} for row in before + after)
-    return spaced.chart(name, "budget", y, line, spread=True, **options)
+    return (before + after).chart(name, "budget", y, line, spread=True, even=True, **options)
 
 
 def _means(rows: Rows, *keys: str) -> Rows:
@@ -48,9 +48,16 @@ def _show_attackers(_: Lab, results: Results) -> Iterator[Section]:
     table = _means(rows, "defender", "attacker", "budget").table(
         "attackers", {"defender": "", "attacker": ""} | FIGURES, True
     )
-    charts = [_curves(group, f"{defender}_defender", "attacker") for defender, group in rows.by("defender").items()]
+    charts = [
+        replace(_curves(group, f"{defender}_defender", "attacker"), y_label=f"accuracy, {defender} defender")
+        for defender, group in rows.by("defender").items()
+    ]
     text = "Against a logistic defender, and then a neural one. Defender and attackers train on the same users."
     yield Section("Attack accuracy against budget", text, [*charts, table])
+
+
+def _policies(lab: Lab) -> Steps:
+    return lab.steps(_grid(["attriguard"], lab.scale.budgets, POLICIES))
 
 
 def _show_policies(_: Lab, results: Results) -> Iterator[Section]:
@@ -118,7 +125,7 @@ def _show_retraining(_: Lab, results: Results) -> Iterator[Section]:
 
 STUDIES: tuple[Study[Lab], ...] = (
     Study("attackers", _attackers, _show_attackers, claims.ON_ATTACKERS),
-    Study("policies", lambda lab: lab.steps(_grid(["attriguard"], lab.scale.budgets, POLICIES)), _show_policies),
+    Study("policies", _policies, _show_policies, claims.ON_POLICIES),
     Study("phase-one", lambda lab: {"edits": lambda: _phase_one(lab)}, _show_phase_one, claims.ON_PHASE_ONE),
     Study("baselines", _baselines, _show_baselines, claims.ON_BASELINES),
     Study(
