@@ -18,7 +18,7 @@ from scipy.sparse import vstack
 import shieldwall as sw
 from benchmarks.timing import shieldwall, timed
 from shieldwall.privacy.measuring import ATTACKERS, Groups, Trial
-from shieldwall.privacy.measuring.trial import protection_by, unprotected
+from shieldwall.privacy.measuring.trial import unprotected
 from shieldwall.privacy.population import Population
 from shieldwall.privacy.request import POLICIES, Request
 from shieldwall.privacy.settings import FitSettings
@@ -31,11 +31,9 @@ MILLION = 1_000_000
 
 def attacked(groups, requests, seed=0):
     """Each attacker's success, the leak and the edits: without protection, then under each request."""
-    policies = list(dict.fromkeys(each.policy for each in requests))
     with workers() as pool:
-        editor = groups.guard.editor(FitSettings(seed=seed), policies, pool, lambda _: None)
-        trial = Trial(groups, ATTACKERS, seed, pool)
-        results = pool.map(trial.measure, [unprotected, *(protection_by(editor, each) for each in requests)])
+        trial = Trial(groups, requests, ATTACKERS, FitSettings(seed=seed), pool)
+        results = pool.map(trial.measure, [unprotected, *map(trial.protection, requests)])
         return [({name: share.value for name, share in leak.by_attacker.items()}, edits) for leak, edits in results]
 
 
@@ -75,6 +73,8 @@ def genders(arguments):
         for runs in zip(*splits, strict=True)
     ]
     show(requests, means)
+    spent = [runs[1 + requests.index(Request(budget=10))][1] for runs in splits]
+    print(f"edits at budget 10, by split: {np.round(spent, 1)}")
 
 
 def as_matrix(users):

@@ -1,5 +1,6 @@
 """Shieldwall: build, attack and measure adversarial defenses."""
 
+from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -29,6 +30,19 @@ __all__ = [
     "transforms",
 ]
 
+
+def lazy_names(package: str, public: list[str], homes: Mapping[str, str]) -> tuple[Callable[[str], Any], Any]:
+    """A package's `__getattr__` and `__dir__`. A public name that `homes` puts in no module is a module itself."""
+
+    def find(name: str) -> Any:
+        if name not in public:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        module = import_module(f"{package}.{homes.get(name, name)}")
+        return getattr(module, name) if name in homes else module
+
+    return find, public.copy
+
+
 _HOMES = {
     "Defense": "defense",
     "Member": "defense",
@@ -40,15 +54,6 @@ _HOMES = {
     "train_member": "building",
 }
 
-
-def __getattr__(name: str) -> Any:
-    # Imported on first use, so that `shieldwall --help` does not wait for torch.
-    if name in _HOMES:
-        return getattr(import_module(f"shieldwall.{_HOMES[name]}"), name)
-    if name in __all__:
-        return import_module(f"shieldwall.{name}")
-    raise AttributeError(f"module 'shieldwall' has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return __all__
+# Imported on first use, so that `shieldwall --help` does not wait for torch.
+if not TYPE_CHECKING:
+    __getattr__, __dir__ = lazy_names(__name__, __all__, _HOMES)

@@ -1,7 +1,8 @@
 """Hiding a private attribute from classifiers that read someone's ratings."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from shieldwall import lazy_names
 
 if TYPE_CHECKING:
     from shieldwall.privacy.auditing import Audit, audit
@@ -24,13 +25,6 @@ _HOMES = {
     "synthetic_ratings": "synthetic",
 }
 
-
-def __getattr__(name: str) -> Any:
-    # Imported on first use, so that protecting does not wait for what only training needs.
-    if name in _HOMES:
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return __all__
+# Imported on first use, so that protecting does not wait for what only training needs.
+if not TYPE_CHECKING:
+    __getattr__, __dir__ = lazy_names(__name__, __all__, _HOMES)

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from concurrent.futures import Executor
 from typing import Any
 
-from shieldwall.privacy.editor import Editor
-from shieldwall.privacy.expectations import Expectation, Expectations
+from shieldwall.privacy.expectations import Expectations
 from shieldwall.privacy.guard import Guard
 from shieldwall.privacy.manifest import SECRET_BYTES, Description
-from shieldwall.privacy.measuring import ATTACKERS, MIN_USERS, Groups, Leak, Trial
-from shieldwall.privacy.measuring.trial import protection_by, unprotected
+from shieldwall.privacy.measuring import ATTACKERS, MIN_USERS, Groups, Trial
+from shieldwall.privacy.measuring.trial import unprotected
 from shieldwall.privacy.population import Population
 from shieldwall.privacy.request import POLICIES, Request, spelled
 from shieldwall.privacy.settings import FitSettings
@@ -49,46 +48,16 @@ def fit(ratings: Any, users: Any, /, attribute: Any = None, *, progress: bool = 
     return Guard(description, editor, secrets.token_bytes(SECRET_BYTES))
 
 
-def expectations_of(
-    trial: Trial, editor: Editor, before: Leak, measured: Sequence[tuple[Request, Leak, float]]
-) -> Expectations:
-    scored = trial.groups.scored
-    # With two values, the AUC is already that of each.
-    exposed = before.exposed[0] if before.exposed and scored.classes > 2 else None
-    return Expectations(
-        exposed=None if exposed is None else scored.attribute.values[exposed],
-        exposure=before.by_value[exposed or 0].value,
-        unknown_share=editor.unknown(scored.ratings)[1] / scored.levels.nnz,
-        metric="AUC" if scored.classes == 2 else "accuracy",
-        guessing=trial.guessing,
-        unprotected=before.success,
-        attacker_users=len(trial.groups.attacker),
-        scored_users=len(scored),
-        measured=[
-            Expectation(
-                policy=each.policy,
-                budget=each.budget,
-                edits=edits,
-                success=leak.success,
-                attacker=leak.attacker,
-                exposure=leak.by_value[exposed or 0].value,
-            )
-            for each, leak, edits in measured
-        ],
-    )
-
-
 def _measure(
     groups: Groups, settings: FitSettings, budgets: Sequence[float], pool: Executor, bar: Progress
 ) -> Expectations:
     """With a guard fitted on only some of the users, since the others must be strangers to it."""
     bar.describe("Measuring")
-    editor = groups.guard.editor(settings, POLICIES, pool, lambda share: bar.advance(share * TRIAL_FITTING))
-    trial = Trial(groups, ATTACKERS, settings.seed, pool)
     requests = [Request(policy=policy, budget=budget) for policy in POLICIES for budget in budgets]
+    trial = Trial(groups, requests, ATTACKERS, settings, pool, lambda share: bar.advance(share * TRIAL_FITTING))
     results = []
-    for result in pool.map(trial.measure, [unprotected, *(protection_by(editor, each) for each in requests)]):
+    for result in pool.map(trial.measure, [unprotected, *map(trial.protection, requests)]):
         results.append(result)
         bar.advance(ATTACKING / (1 + len(requests)))
-    measured = [(request, *result) for request, result in zip(requests, results[1:], strict=True)]
-    return expectations_of(trial, editor, results[0][0], measured)
+    (before, _), *after = results
+    return trial.expectations(before, [(request, *result) for request, result in zip(requests, after, strict=True)])

@@ -10,8 +10,7 @@ import pyarrow as pa
 from scipy.sparse import csr_array
 
 from shieldwall.errors import InputError
-from shieldwall.privacy.attriguard import AttriGuard, Defender
-from shieldwall.privacy.classifiers.features import scaled
+from shieldwall.privacy.attriguard import AttriGuard
 from shieldwall.privacy.draws import id_keys, names_of
 from shieldwall.privacy.editor import Editor
 from shieldwall.privacy.hardened import fit_hardened
@@ -111,17 +110,15 @@ class Population:
     def editor(
         self, settings: FitSettings, policies: Sequence[PolicyName], pool: Executor, advance: Callable[[float], object]
     ) -> Editor:
-        """Both mechanisms, fitted on these users."""
+        """Both mechanisms, fitted on these users. The default can follow only `policies`."""
         common = common_items(self.levels)
         if not (count := int(common.sum())):
             raise InputError(f"No item has {MIN_RATERS} raters to learn from. Bring more users, or check the columns.")
-        levels, task = self.levels[:, np.argsort(~common, kind="stable")], (self.labels, self.classes)
+        levels, values, seed = self.levels[:, np.argsort(~common, kind="stable")], self.attribute.values, settings.seed
         levels.sort_indices()
-        inputs = scaled(levels[:, :count], self.top)
-        defender = pool.submit(Defender.fit, settings.defender, inputs, *task, settings.seed)
+        paper = pool.submit(AttriGuard.fit, levels[:, :count], self.labels, values, self.top, settings.defender, seed)
         names = names_of(self.ratings, id_keys(self.ratings.items))
         hardened = fit_hardened(
-            levels, count, names, *task, self.top, policies, self.budgets, settings.seed, pool, advance
+            levels, count, names, self.labels, self.classes, self.top, policies, self.budgets, seed, pool, advance
         )
-        attriguard = AttriGuard(defender.result(), self.attribute.values, self.prior, self.top)
-        return Editor(self.ratings.items.filter(common).cast(pa.string()), hardened, attriguard)
+        return Editor(self.ratings.items.filter(common).cast(pa.string()), hardened, paper.result())

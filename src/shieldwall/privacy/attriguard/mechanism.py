@@ -1,7 +1,9 @@
 """The two phases together."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -23,6 +25,19 @@ class AttriGuard:
     prior: Array
     top: int
     """The highest level."""
+
+    @classmethod
+    def fit(
+        cls,
+        levels: csr_array,
+        labels: Array,
+        values: tuple[str, ...],
+        top: int,
+        defenders: Sequence[str] = ("logistic",),
+        seed: int = 0,
+    ) -> Self:
+        defender = Defender.fit(defenders, scaled(levels, top), labels, len(values), seed)
+        return cls(defender, values, np.bincount(labels, minlength=len(values)) / len(labels), top)
 
     def __call__(self, batch: Batch, request: Request) -> Outcome:
         rules = self.rules(batch, request)

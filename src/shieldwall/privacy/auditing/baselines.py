@@ -7,11 +7,11 @@ from functools import partial
 import numpy as np
 from scipy.sparse import csr_array
 
-from shieldwall.privacy.attriguard import AttriGuard, Defender
+from shieldwall.privacy.attriguard import AttriGuard
 from shieldwall.privacy.auditing import phase_one
 from shieldwall.privacy.auditing.qpm import QPM
 from shieldwall.privacy.batch import Edits
-from shieldwall.privacy.classifiers.features import level_counts, scaled
+from shieldwall.privacy.classifiers.features import level_counts
 from shieldwall.privacy.classifiers.tallies import Tallies
 from shieldwall.privacy.population import Population
 from shieldwall.privacy.ratings import Array
@@ -27,16 +27,13 @@ class Baseline:
 
 
 def linear_attriguard(known: Population) -> AttriGuard:
-    defender = Defender.fit(["logistic"], scaled(known.levels, known.top), known.labels, known.classes, seed=0)
-    return AttriGuard(defender, known.attribute.values, known.prior, known.top)
+    return AttriGuard.fit(known.levels, known.labels, known.attribute.values, known.top)
 
 
 def _chi_square(known: Population) -> Array:
     """Items x values, negative where a value's people rate the item less than others do."""
-    tallies, sizes = (
-        Tallies.of(known.levels, known.labels, known.classes),
-        np.bincount(known.labels, None, known.classes),
-    )
+    tallies = Tallies.of(known.levels, known.labels, known.classes)
+    sizes = np.bincount(known.labels, minlength=known.classes)
     rates, shares = tallies.raters[:, None] / len(known), sizes / len(known)
     surplus = tallies.counts - rates * sizes
     return surplus * np.abs(surplus) / (len(known) * rates * (1 - rates) * shares * (1 - shares) + 1e-9)

@@ -5,10 +5,10 @@ from concurrent.futures import Executor
 from functools import partial
 
 from shieldwall.privacy.auditing.baselines import BASELINES, released
-from shieldwall.privacy.auditing.findings import NONE, Measurement, Setting
+from shieldwall.privacy.auditing.findings import DEPLOYABLE, NONE, Measurement, Setting
 from shieldwall.privacy.auditing.recommender import Recommender
 from shieldwall.privacy.measuring import Attacker, Groups, Trial
-from shieldwall.privacy.measuring.trial import Protection, protection_by, unprotected
+from shieldwall.privacy.measuring.trial import Protection, unprotected
 from shieldwall.privacy.settings import FitSettings
 
 
@@ -23,11 +23,10 @@ class Bench:
         advance: Callable[[float], object] = lambda _: None,
     ) -> None:
         """Fits what the settings in `grid` need, and trains the attackers who do not retrain."""
-        policies = dict.fromkeys(each.request.policy for each in grid if each.mechanism == "hardened")
-        self.editor = groups.guard.editor(settings, list(policies), pool, advance)
+        requests = [each.request for each in grid if each.mechanism in DEPLOYABLE]
+        self.trial = Trial(groups, requests, attackers, settings, pool, advance)
         names = list({each.mechanism for each in grid} & set(BASELINES))
         self._baselines = dict(zip(names, pool.map(lambda name: BASELINES[name].fit(groups.guard), names), strict=True))
-        self.trial = Trial(groups, attackers, settings.seed, pool)
         self.recommender = Recommender(groups, settings.seed)
 
     def measure(self, setting: Setting) -> Measurement:
@@ -37,4 +36,4 @@ class Bench:
     def protection(self, setting: Setting) -> Protection:
         if setting.mechanism in self._baselines:
             return partial(released, self._baselines[setting.mechanism], setting.budget)
-        return unprotected if setting == NONE else protection_by(self.editor, setting.request)
+        return unprotected if setting == NONE else self.trial.protection(setting.request)

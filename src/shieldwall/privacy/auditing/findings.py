@@ -24,6 +24,7 @@ class Setting(NamedTuple):
 
 
 NONE = Setting("none", None, 0)
+DEPLOYABLE = ("hardened", "attriguard")
 
 
 class Measurement(NamedTuple):

@@ -7,9 +7,8 @@ from typing import Any
 from shieldwall.errors import InputError, unknown_name
 from shieldwall.privacy.auditing.baselines import BASELINES
 from shieldwall.privacy.auditing.bench import Bench
-from shieldwall.privacy.auditing.findings import NONE, Findings, Setting
+from shieldwall.privacy.auditing.findings import DEPLOYABLE, NONE, Findings, Setting
 from shieldwall.privacy.auditing.result import Audit
-from shieldwall.privacy.fitting import expectations_of
 from shieldwall.privacy.measuring import ATTACKERS, MIN_USERS, Groups
 from shieldwall.privacy.measuring.attackers import from_estimator
 from shieldwall.privacy.population import Population
@@ -17,7 +16,6 @@ from shieldwall.privacy.settings import AuditSettings
 from shieldwall.privacy.workers import workers
 from shieldwall.progress import Progress
 
-DEPLOYABLE = ("hardened", "attriguard")
 # Fitting takes about as long as this many measurements.
 FITTING = 6
 
@@ -56,7 +54,7 @@ def audit(
             bar.advance()
     before, *after = measured
     own = [(each.setting.request, each.leak, each.edits) for each in after if each.setting.mechanism == "hardened"]
-    expectations = expectations_of(bench.trial, bench.editor, before.leak, own)
+    expectations = bench.trial.expectations(before.leak, own)
     knowledge = {name: attacker.knows for name, attacker in everyone.items()}
     findings = Findings(population, groups, chosen, knowledge, before, after, expectations)
     return Audit(subject, findings, time.monotonic() - start)

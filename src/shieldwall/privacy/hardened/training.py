@@ -30,7 +30,7 @@ ROUND_RATINGS, CALIBRATION_RATINGS = 100_000, 150_000
 SPLIT_USERS, MAX_SPLITS = 3000, 6
 # The difference between two folds' knowledge describes their users, so no fold is small.
 MAX_FOLDS, FOLD_USERS = 8, 50
-# Aiming a little low keeps the mean of most releases within the budget.
+# The scorer spends a little more on strangers than on the users it was trained on, who also set its thresholds.
 RESERVE = 0.03
 # Edits this sure teach nothing.
 SETTLED = 2e-3
@@ -66,10 +66,10 @@ def fit_hardened(
     advance: Callable[[float], object],
 ) -> Hardened:
     """Only the first `items` columns become known. `advance` is told each piece's share of the work."""
+    if not policies:
+        return Hardened([], {}, 0)
     rng, count = np.random.default_rng(seed), len(labels)
-
-    known = first_columns(levels, items)
-    guided = min(guided_budget(known, labels, classes), max(budgets))
+    guided = min(guided_budget(first_columns(levels, items), labels, classes), max(budgets))
     budgets = [*(budget for budget in budgets if budget < 0.7 * guided), max(1, guided)]
 
     def strangers(held: Array, ratings: int) -> Strangers:
@@ -82,7 +82,7 @@ def fit_hardened(
     halves = [*splits, *(~split for split in splits)]
     parts = int(np.clip(count // FOLD_USERS, 2, MAX_FOLDS))
     folds = [names % parts == fold for fold in range(parts)]
-    partners = workers.map(partial(strangers, ratings=ROUND_RATINGS), halves if policies else [])
+    partners = workers.map(partial(strangers, ratings=ROUND_RATINGS), halves)
     samples = list(workers.map(partial(strangers, ratings=CALIBRATION_RATINGS // parts), folds))
     train = partial(_tactic, list(partners), samples, budgets, seed, lambda: advance(0.7 / len(policies) / ROUNDS))
     tactics: dict[str, Tactic] = dict(zip(policies, workers.map(train, policies), strict=True))

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array, vstack
 from scipy.special import softmax
 
 from shieldwall.errors import InputError
-from shieldwall.privacy.attriguard import AttriGuard, Defender
+from shieldwall.privacy.attriguard import AttriGuard
 from shieldwall.privacy.batch import Batch
 from shieldwall.privacy.classifiers import features
 from shieldwall.privacy.classifiers.linear import ABSENT, logistic
@@ -156,9 +156,7 @@ def _low_rank(lesson: Lesson) -> Classifier:
 
 
 def _adversarially_trained(lesson: Lesson) -> Classifier:
-    prior = np.bincount(lesson.labels, minlength=lesson.classes) / len(lesson.labels)
-    defender = Defender.fit(["logistic"], lesson.scaled(lesson.records), lesson.labels, lesson.classes, seed=0)
-    own = AttriGuard(defender, tuple(map(str, range(lesson.classes))), prior, lesson.top)
+    own = AttriGuard.fit(lesson.records, lesson.labels, tuple(map(str, range(lesson.classes))), lesson.top)
     edits = own(Batch.for_trial(lesson.records, lesson.rng), Request(mechanism="attriguard")).edits
     model = lesson.network(_ratings(vstack([lesson.records, edits.applied_to(lesson.records)], "csr")), epochs=15)
     return lambda levels: model(_ratings(levels))
