@@ -1,16 +1,29 @@
+from contextlib import contextmanager
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
 import shieldwall as sw
+from shieldwall.privacy import fitting
 from shieldwall.privacy.hardened import training
 
 
-@pytest.fixture(scope="session", autouse=True)
-def short_training():
+@contextmanager
+def short_training_and_a_fixed_secret():
+    """With a secret from the operating system, any assertion about a release could fail by chance."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(training, "ROUNDS", 60)
         patch.setattr(training, "MAX_FOLDS", 4)
+        patch.setattr(fitting, "secrets", SimpleNamespace(token_bytes=lambda size: bytes(range(size))))
+        yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def repeatable_fits():
+    """Not for the session, or tests elsewhere would depend on whether these ran first."""
+    with short_training_and_a_fixed_secret():
         yield
 
 
@@ -24,8 +37,8 @@ def people():
 
 @pytest.fixture(scope="session")
 def guard(people):
-    fitted = sw.privacy.fit(*people[:2], "region", budgets=[1, 4], progress=False)
-    return sw.privacy.Guard(fitted.description, fitted.editor, secret=bytes(range(32)))
+    with short_training_and_a_fixed_secret():
+        return sw.privacy.fit(*people[:2], "region", budgets=[1, 4], progress=False)
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,5 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from scipy.sparse import csr_array
 
 from shieldwall.privacy.attriguard import AttriGuard, Defender, mixture
@@ -52,14 +50,11 @@ def test_an_ensemble_gives_its_members_mean_logits(stars):
     np.testing.assert_allclose(gaps - gaps[:, :1], 0, atol=1e-4)
 
 
-@settings(max_examples=60, deadline=None, derandomize=True)
-@given(
-    st.lists(st.tuples(st.integers(1, 90), st.integers(0, 5)), min_size=1, max_size=8),
-    st.integers(0, 5),
-    st.sampled_from([0.05, 0.5, 1, 4, 30, 200]),
-)
-def test_phase_two_is_as_good_as_the_solver(others, own_weight, budget):
-    costs, wanted = np.array([(0, own_weight), *others], float).T
+@pytest.mark.parametrize("budget", [0.05, 0.5, 1, 4, 30, 200])
+@pytest.mark.parametrize("values", range(2, 10))
+def test_phase_two_is_as_good_as_the_solver(values, budget):
+    rng = np.random.default_rng([values, int(100 * budget)])
+    costs, wanted = np.r_[0, np.rint(90 ** rng.random(values - 1))], rng.integers(0, 6, values).astype(float)
     wanted[-1] += 1
     wanted /= wanted.sum()
     ours, theirs = mixture(costs[None], wanted, np.array([budget]))[0], reference.mixture(costs, wanted, budget)

@@ -1,9 +1,12 @@
 import json
+import secrets
 import subprocess
 import sys
 
 import pandas as pd
 import pytest
+
+from shieldwall.privacy import fitting
 
 
 @pytest.fixture
@@ -34,6 +37,18 @@ def test_protect_takes_locks_and_a_target(shieldwall, files, tmp_path):
     assert pd.read_csv(tmp_path / "edits.csv")["item"].str[5:].astype(int).min() > 100
 
 
+@pytest.mark.parametrize("target", ["north=1,south", "north=1,north=2", "north=0,5"])
+def test_no_part_of_a_target_is_dropped(shieldwall, files, tmp_path, target):
+    code, _, err = shieldwall(*files, "--mechanism", "attriguard", "--target", target, "-o", tmp_path / "out.csv")
+    assert (code, "each value once" in err) == (2, True)
+
+
+def test_a_damaged_guard_is_not_replaced_with_its_secret_lost(shieldwall, files):
+    next(files[2].glob("tables-*")).unlink()
+    code, _, err = shieldwall("privacy", "fit", files[3], files[3], "-o", files[2], "--overwrite")
+    assert (code, "secret cannot be kept" in err, "remove the folder" in err) == (2, True, True)
+
+
 def test_protect_overwrites_nothing_unasked(shieldwall, files, tmp_path):
     before = files[3].read_bytes()
     for options in (["-o", files[3]], [], ["-o", tmp_path / "a.csv", "--edits", tmp_path / "a.csv"]):
@@ -49,16 +64,17 @@ def test_protecting_imports_neither_torch_nor_scikit_learn(files, tmp_path):
     assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0
 
 
-def test_fit_and_audit_from_files(shieldwall, people, tmp_path):
+def test_fit_and_audit_from_files(shieldwall, people, tmp_path, monkeypatch):
     people[0].to_parquet(tmp_path / "ratings.parquet")
     people[1][:150].to_excel(tmp_path / "users.xlsx", index=False)
     data = tmp_path / "ratings.parquet", tmp_path / "users.xlsx", "--attribute", "Region", "--budgets", "2"
     code, out, err = shieldwall("privacy", "fit", *data, "--defender", "logistic+neural", "-o", tmp_path / "guard")
     assert (code, "modify-exist" in out, "not listed among the users" in err) == (0, True, True)
     assert "A guard for region" in shieldwall("info", tmp_path / "guard")[1]
-    secrets = list((tmp_path / "guard").glob("secret-*"))
+    kept = list((tmp_path / "guard").glob("secret-*"))
+    monkeypatch.setattr(fitting, "secrets", secrets)
     assert shieldwall("privacy", "fit", *data[:4], "--budgets", "1", "-o", tmp_path / "guard", "--overwrite")[0] == 0
-    assert list((tmp_path / "guard").glob("secret-*")) == secrets
+    assert list((tmp_path / "guard").glob("secret-*")) == kept
     narrow = "--budget", "2", "--mechanism", "ldp", "--policy", "Add_New", "--json"
     code, out, _ = shieldwall("privacy", "audit", *data, *narrow, "-o", tmp_path / "audit")
     assert (code, json.loads(out)["metric"]) == (0, "accuracy")

@@ -1,5 +1,9 @@
 """What holds for every mechanism and policy."""
 
+import secrets
+import unicodedata
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -9,9 +13,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_score
 
 import shieldwall as sw
-from shieldwall.privacy import editor
-from shieldwall.privacy.draws import id_keys
-from shieldwall.privacy.request import POLICIES
+from shieldwall.privacy import editor, fitting
+from shieldwall.privacy.hardened import Hardened
+from shieldwall.privacy.hardened.knowledge import MIN_RATERS
+from shieldwall.privacy.request import POLICIES, Request
 
 mechanisms = pytest.mark.parametrize("mechanism", ["hardened", "attriguard"])
 
@@ -49,7 +54,9 @@ def test_a_user_gets_the_same_edits_in_any_batch_or_order(guard, strangers, mech
     whole = guard.protect(strangers, mechanism=mechanism)
     monkeypatch.setattr(editor, "BATCH_ENTRIES", 200)
     for users in (strangers["user"].unique()[::7], strangers["user"].unique()[3:4]):
-        part = guard.protect(strangers[strangers["user"].isin(users)].sample(frac=1), mechanism=mechanism)
+        part = guard.protect(
+            strangers[strangers["user"].isin(users)].sample(frac=1, random_state=0), mechanism=mechanism
+        )
         pd.testing.assert_frame_equal(part, whole[whole["user"].isin(users)].reset_index(drop=True))
 
 
@@ -61,10 +68,13 @@ def test_without_ids_the_record_decides_the_draw(matrix_guard, stars, mechanism)
     np.testing.assert_array_equal(twice.toarray(), np.tile(once.toarray()[::-1], (2, 1)))
 
 
-@mechanisms
-def test_the_same_seed_does_not_give_the_same_draws(matrix_guard, stars, mechanism):
-    ratings, again = stars(seed=1)[0], quickly_fit(*stars())
-    assert (matrix_guard.protect(ratings, mechanism=mechanism) != again.protect(ratings, mechanism=mechanism)).nnz > 50
+def test_the_same_seed_does_not_give_the_same_draws(stars, monkeypatch):
+    monkeypatch.setattr(fitting, "secrets", secrets)
+    ratings, guards = stars(seed=1)[0], [quickly_fit(*stars(40)) for _ in range(2)]
+    for mechanism in ("hardened", "attriguard"):
+        # Each of 150 users draws anew, so the releases cannot agree by chance.
+        one, other = (guard.protect(ratings, mechanism=mechanism) for guard in guards)
+        assert (one != other).nnz
 
 
 @pytest.mark.parametrize("kind", [csr_array, coo_matrix, np.asarray])
@@ -88,6 +98,13 @@ def test_caps_locks_and_shares(guard, strangers, mechanism):
     spent = edits("5%").groupby("user").size().reindex(sizes.index, fill_value=0)
     for half in (sizes > sizes.median(), sizes <= sizes.median()):
         assert (0.04 if mechanism == "hardened" else 0.02) < spent[half].sum() / sizes[half].sum() < 0.06
+
+
+@pytest.mark.parametrize(
+    "ids", [[7.0, 8], ["7", 8.0], np.array([7, 8], "f4"), pd.Series([7.0, 8.0]), pa.array([7.0, 8.0]), range(7, 9)]
+)
+def test_locks_are_spelled_as_the_ratings_ids_are(ids):
+    assert Request(locked=ids).locked == ("7", "8")
 
 
 @mechanisms
@@ -146,25 +163,37 @@ def test_a_release_says_what_to_expect(guard, strangers, options, said):
     assert said in " ".join(guard.release(strangers[:50], **options).notes)
 
 
-def test_a_fitted_users_edits_owe_nothing_to_their_own_value(people):
-    users = people[1][:200]
-    changed = users.assign(region=["north" if users["region"][0] != "north" else "south", *users["region"][1:]])
-    guards = [quickly_fit(people[0], each, "region") for each in (users, changed)]
-    fold = id_keys(pa.array(users["user"][:1]))[0] % 4
-    for index, pair in enumerate(zip(*(guard.editor.hardened.folds for guard in guards), strict=True)):
-        assert np.array_equal(*(each.classifier.counts for each in pair)) == (index == fold)
+def test_a_release_says_when_it_is_over_the_budget(guard, strangers):
+    edited = guard.release(strangers).edits["user"].to_pandas().value_counts()
+    for users, over in ((edited.index[edited > 4], True), (edited.index[edited <= 4], False)):
+        assert ("over the budget" in " ".join(guard.release(strangers[strangers["user"].isin(users)]).notes)) == over
 
 
-@pytest.mark.parametrize("policy", ["modify-add", "add-new"])
-def test_protecting_the_fitted_users_creates_no_leak(policy):
+@pytest.mark.parametrize("ids", [True, False])
+def test_fitted_users_are_edited_with_what_only_the_others_taught(guard, people, matrix_guard, stars, monkeypatch, ids):
+    owner, ratings = (guard, people[0]) if ids else (matrix_guard, stars()[0])
+    edit, groups = Hardened._edit, []
+
+    def watched(self, knowledge, batch, request):
+        groups.append((knowledge.classifier.tallies.raters, (batch.levels > 0).sum(0)))
+        return edit(self, knowledge, batch, request)
+
+    monkeypatch.setattr(Hardened, "_edit", watched)
+    owner.protect(ratings)
+    assert len(groups) == len(owner.editor.hardened.folds) > 2
+    for tallied, own in groups:
+        others = (sum(raters for _, raters in groups) - own)[: len(tallied)]
+        np.testing.assert_array_equal(tallied, others * (others >= MIN_RATERS))
+
+
+def test_protecting_the_fitted_users_creates_no_leak():
     rng = np.random.default_rng(0)
     likes, coins = csr_array(1.0 * (rng.random((1000, 2000)) < 0.01)), rng.integers(2, size=1000)
-    fitted = quickly_fit(likes, coins)
-    protected = sw.privacy.Guard(fitted.description, fitted.editor, bytes(32)).protect(likes, 10, policy=policy)
-    assert 8 < (protected != likes).nnz / 1000 < 10.3
-    assert cross_val_score(LogisticRegression(), protected, coins, scoring="roc_auc").mean() == pytest.approx(
-        0.5, abs=0.06
-    )
+    guard = quickly_fit(likes, coins)
+    for policy in ("modify-add", "add-new"):
+        protected = guard.protect(likes, 10, policy=policy)
+        assert 8 < (protected != likes).nnz / 1000 < 10.3
+        assert abs(cross_val_score(LogisticRegression(), protected, coins, scoring="roc_auc").mean() - 0.5) < 0.06
 
 
 def test_no_figure_is_promised_for_ratings_unlike_the_measured_ones(guard, strangers):
@@ -213,6 +242,7 @@ def test_several_attributes_are_hidden_as_one(people):
         ({"mechanism": "attriguard", "target": {"nort": 1}}, "Did you mean north"),
         ({"mechanism": "attriguard", "target": [1, 2]}, "each of the 4 values"),
         ({"mechanism": "attriguard", "target": {"north": "inf"}}, "finite weight"),
+        ({"locked": Path("locks.txt")}, "ids of items"),
         ({"buget": 1}, "no such setting"),
     ],
 )
@@ -230,6 +260,14 @@ def test_ratings_that_are_not_the_guards_are_refused(guard, matrix_guard, strang
     ]:
         with pytest.raises(sw.InputError, match=message):
             owner.protect(ratings)
+
+
+def test_accents_stored_another_way_are_refused(people):
+    ratings = people[0][:1000].replace({"item-0": "Amélie"})
+    guard = quickly_fit(ratings, people[1])
+    assert guard.release(ratings.replace({"Amélie": "Léon"})).counts["edits"]
+    with pytest.raises(sw.InputError, match="accents stored another way"):
+        guard.protect(ratings.replace({"Amélie": unicodedata.normalize("NFD", "Amélie")}))
 
 
 def test_too_little_data_is_refused(stars):

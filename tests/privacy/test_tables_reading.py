@@ -1,6 +1,8 @@
 """Every form of one small table must give the same ratings, or a message that names the cause."""
 
 import gzip
+import zipfile
+from pathlib import Path
 
 import numpy as np
 import openpyxl
@@ -11,7 +13,7 @@ import pytest
 from scipy import sparse
 
 from shieldwall.errors import InputError
-from shieldwall.privacy.tables import delimited, read_ratings, sheets
+from shieldwall.privacy.tables import delimited, read_ids, read_ratings, sheets, workbooks
 
 ROWS = [
     ("007", "Amélie", 4.5, 881250949),
@@ -97,6 +99,41 @@ def test_other_containers(read, tmp_path):
     for source in (frame, indexed, unnamed, pa.Table.from_pandas(frame), tmp_path / "r.parquet", tmp_path / "r.XLSX"):
         assert contents(read_ratings(source)) == EXPECTED
     assert contents(read(gzip.compress(lines().encode()), "r.csv.gz")) == EXPECTED
+
+
+def write_ods(path, ending):
+    def cell(value):
+        kind = "string" if isinstance(value, str) else "float"
+        return f'<table:table-cell office:value-type="{kind}" office:{"string-" * (kind == "string")}value="{value}"/>'
+
+    rows = "".join(f"<table:table-row>{''.join(map(cell, row))}</table:table-row>" for row in [NAMES, *ROWS])
+    # LibreOffice pads a sheet with empty cells, to its full size.
+    padding = '<table:table-cell table:number-columns-repeated="16000"/>'
+    rows += f'<table:table-row table:number-rows-repeated="1000000">{padding}</table:table-row>'
+    rows += f"<table:table-row>{padding}{''.join(map(cell, ending))}</table:table-row>"
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        archive.writestr("content.xml", f'<table:table table:name="data">{rows}</table:table>')
+    return path
+
+
+def test_older_and_open_workbooks(tmp_path, monkeypatch):
+    for path in (Path(__file__).parent / "ratings.xls", write_ods(tmp_path / "r.ods", [])):
+        assert contents(read_ratings(path)) == EXPECTED
+        with monkeypatch.context() as patch:
+            patch.setattr(workbooks, "MAX_CELLS", 10)
+            with pytest.raises(InputError, match="past the limit"):
+                read_ratings(path)
+    with pytest.raises(InputError, match="past the limit"):
+        read_ratings(write_ods(tmp_path / "far.ods", ["stray"]))
+
+
+def test_a_list_of_ids_typed_or_saved_by_a_spreadsheet(tmp_path):
+    (path := tmp_path / "ids.csv").write_text('Up, Up\n\n"Heat, ""The"""\n "Heroes" live \n\'=1\n', "utf-8-sig")
+    assert read_ids(path) == ["Up, Up", 'Heat, "The"', '"Heroes" live', "=1"]
+    with pytest.raises(InputError, match="one id a line"):
+        read_ids(tmp_path / "missing.txt")
 
 
 def test_a_path_is_one_file_and_a_name_is_only_a_name(read):

@@ -128,7 +128,7 @@ def fit(
     """Fit a guard on the users who disclosed the attribute, and measure it. Overwriting a guard keeps its secret."""
     import_plugins(plugins)
     require_free_folder(output, overwrite)
-    earlier = sw.privacy.load(output) if any(output.glob("secret-*")) else None
+    earlier = _replaced_guard(output)
     guard = sw.privacy.fit(ratings, users, **_given(learning, columns))
     guard = guard.succeeding(earlier) if earlier else guard
     guard.save(output, overwrite)
@@ -138,12 +138,22 @@ def fit(
     return print(f"Saved {output}. Keep it: it holds the secret that gives each user the same edits every time.")
 
 
+def _replaced_guard(folder: Path) -> "Guard | None":
+    try:
+        return sw.privacy.load(folder) if any(folder.glob("secret-*")) else None
+    except InputError as error:
+        raise InputError(
+            f"The guard in {folder} does not open, so its secret cannot be kept. To start with a new secret, which "
+            f"changes every user's edits, remove the folder or choose another. The cause: {error}"
+        ) from None
+
+
 def print_guard(guard: "Guard") -> None:
     about, expectations = guard.description, guard.expectations
     known = f"{len(guard.editor.items):,} items, fitted on {about.users:,} users"
     print_lines([f"A guard for {about.attribute} ({len(about.values)} values) over {known}."])
     if expectations is None:
-        return print("Its protection was not measured: there were too few users.")
+        return print("Its protection was not measured: it was fitted on too few users, or with no budgets.")
     spell = expectations.spell_interval
     return print_table(
         [
@@ -205,7 +215,7 @@ def protect(
     edits
         Write the list of edits here, to make them by hand. Keep it private.
     """
-    from shieldwall.privacy.tables import require_table_suffix
+    from shieldwall.privacy.tables import read_ids, require_table_suffix
 
     paths = [path for path in (output, edits) if path]
     if not paths or len({path.resolve() for path in paths}) < len(paths):
@@ -213,7 +223,7 @@ def protect(
     for path in paths:
         require_table_suffix(path)
         require_free_file(path, overwrite)
-    locked = [*(lock or ()), *(_lines(lock_file) if lock_file else ())]
+    locked = [*(lock or ()), *(read_ids(lock_file) if lock_file else ())]
     options = _given(columns, mechanism=mechanism, policy=policy, max_edits=max_edits, target=_weights(target))
     release = sw.privacy.load(guard).release(ratings, budget, locked=locked, **options)
     if edits:
@@ -225,15 +235,13 @@ def protect(
     return print_lines([*release.source.understood, *release.notes, f"Wrote {' and '.join(map(str, paths))}."])
 
 
-def _lines(path: Path) -> list[str]:
-    from shieldwall.privacy.tables.delimited import TextFile
-
-    with TextFile.at(path).open() as lines:
-        return [line.strip() for line in lines if line.strip()]
-
-
 def _weights(target: str | None) -> str | dict[str, str] | None:
     """Values may hold commas, as joined attributes do, so the text is cut after each weight."""
     if target is None or "=" not in target:
         return target
-    return {value.strip(): weight for value, weight in re.findall(r"(.+?)=([^,=]*)(?:,|$)", target)}
+    pair = r"(.+?)=([^,=]*)(?:,|$)"
+    pairs = re.findall(pair, target)
+    weights = {value.strip(): weight for value, weight in pairs}
+    if len(weights) < len(pairs) or re.sub(pair, "", target).strip():
+        raise InputError(f"Cannot use the target {target!r}. Name each value once with its weight, as in F=1,M=2.5.")
+    return weights

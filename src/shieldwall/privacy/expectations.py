@@ -69,7 +69,8 @@ class Expectations(Settings):
         )
         return [
             f"Expect the best attacker's {self.metric} to be {self.spell_interval(found.success)}, against {scale}.",
-            f"That attacker knew the attribute of {self.attacker_users:,} other users; one with more does better.",
+            f"That was measured at {found.edits:.2f} edits a user, and the attacker knew the attribute of "
+            f"{self.attacker_users:,} other users; one with more does better.",
             *[worst] * (self.exposed is not None),
             *self.advice(found),
         ]

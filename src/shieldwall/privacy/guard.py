@@ -1,7 +1,10 @@
 """A fitted guard."""
 
+import unicodedata
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from shieldwall.errors import InputError
 from shieldwall.files import require_free_folder
@@ -15,7 +18,7 @@ from shieldwall.privacy.request import Request
 from shieldwall.privacy.settings import Layout
 from shieldwall.privacy.tables import read_ratings
 from shieldwall.privacy.tables.matrices import MatrixSource
-from shieldwall.privacy.tables.wording import listed
+from shieldwall.privacy.tables.wording import listed, quoted
 from shieldwall.privacy.workers import workers
 
 
@@ -63,11 +66,26 @@ class Guard:
             raise InputError("This guard knows items by their ids, which a matrix lacks. Give a table or a file.")
         if matrix and len(ratings.items) < (width or 0):
             raise InputError(f"This guard was fitted on {width:,} columns, but the matrix has {len(ratings.items):,}.")
-        if ratings.levels.nnz and not matrix and (self.editor.known(ratings.items) < 0).all():
+        if matrix or not ratings.levels.nnz:
+            return
+        known = self.editor.known(ratings.items)
+        if (known < 0).all():
             raise InputError(
                 f"The guard knows none of these items, so it cannot protect them. They look like "
                 f"{listed(ratings.items[:3].to_pylist())}, and its own like {listed(own[:3].to_pylist())}."
             )
+        # Such an item would go unprotected, and the guard's spelling of it would mark every row that was added.
+        if accented := [item for item in ratings.items.filter(known < 0).to_pylist() if not item.isascii()]:
+            absent = set(map(_composed, own.take(np.setdiff1d(np.arange(len(own)), known)).to_pylist()))
+            for item in (item for item in accented if _composed(item) in absent):
+                raise InputError(
+                    f"The guard knows the item {quoted(item)} with its accents stored another way (Unicode's NFC and "
+                    "NFD). Store them as in the ratings that it was fitted on, or fit it again."
+                )
+
+
+def _composed(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
 
 
 def load(folder: str | Path) -> Guard:

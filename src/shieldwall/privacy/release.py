@@ -72,6 +72,11 @@ class Release:
             f"Made {counted(counts['edits'], 'edit')} for {counted(counts['users'], 'user')}: "
             f"{counts['mean_edits']:.2f} on average, and {counts['most_edits']:,} at most."
         ]
+        if counts["edits"] > request.budgets(self.source.ratings.sizes).sum():
+            notes.append(
+                "That is over the budget, which holds only in expectation, for users like those the guard was fitted "
+                "on. For a hard cap, give --max-edits (max_edits= in Python)."
+            )
         cases = {
             "users_without_ratings": "had no ratings, and got none",
             "users_left_without_ratings": "lost every rating",
@@ -122,5 +127,6 @@ class Release:
         if expectations and not self._difference and (found := expectations.find(self.request)):
             expected = {"metric": expectations.metric, **found.success._asdict(), "attacker": found.attacker}
             expected |= {"unprotected": expectations.unprotected.value, "guessing": expectations.guessing}
+            expected |= {"edits": found.edits}
         told = {"expected": expected, "dropped": self.source.dropped, "understood": self.source.understood}
         return self.request.model_dump(mode="json") | self.counts | told | {"notes": self.notes}

@@ -1,5 +1,6 @@
 """What someone asks of a guard. The same names serve Python and the command line."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal, get_args
 
 import numpy as np
@@ -7,6 +8,7 @@ from pydantic import BeforeValidator, NonNegativeFloat, NonNegativeInt, field_va
 
 from shieldwall.errors import InputError, unknown_name
 from shieldwall.privacy.ratings import Array
+from shieldwall.privacy.tables.cells import as_arrow, as_text
 from shieldwall.settings import Settings
 
 PolicyName = Literal["modify-add", "modify-exist", "add-new"]
@@ -50,7 +52,10 @@ class Request(Settings):
     @classmethod
     def _as_ids(cls, items: Any) -> Any:
         items = () if items is None else [items] if np.isscalar(items) else items
-        return [str(item) for item in items]
+        if not isinstance(items, Iterable):
+            raise ValueError(f"give the ids of items, not a {type(items).__name__}")
+        # As the ratings' own ids are read, so that 7.0 locks the item 7.
+        return as_text(as_arrow(items.tolist() if hasattr(items, "tolist") else list(items))).to_pylist()
 
     @field_validator("target", mode="before")
     @classmethod

@@ -122,12 +122,12 @@ def is_table(source: object) -> bool:
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reading(path: Path, wanted: str = "a CSV, TSV, Excel or Parquet file") -> Iterator[None]:
     """Turns what a missing or damaged file raises into a message."""
     try:
         if not path.is_file():
             problem = "is not a regular file" if path.exists() else "does not exist"
-            raise InputError(f"{path} {problem}. Name a CSV, TSV, Excel or Parquet file.")
+            raise InputError(f"{path} {problem}. Name {wanted}.")
         yield
     except UnicodeError:
         raise InputError(f"{path} mixes encodings, or is not text. Save it as CSV in UTF-8.") from None
@@ -226,17 +226,11 @@ def _parquet(path: Path) -> Sheet:
 
 
 def _workbook(path: Path, known: Collection[str]) -> Sheet:
-    sheets = workbooks.read_workbook(path)
-
-    def merit(title: str) -> tuple[int, bool]:
-        return max((known_cells(row, known) for row in sheets[title][:HEAD_ROWS]), default=0), bool(sheets[title])
-
-    title = max(sheets, key=merit, default="")
-    rows = sheets.get(title, [])
-    names, sample, start = _layout(path, rows[:HEAD_ROWS], known)
+    title, rows = workbooks.read_best_sheet(path, HEAD_ROWS, lambda row: known_cells(row, known))
+    names, sample, start = _layout(path, [list(map(object_text, row)) for row in rows[:HEAD_ROWS]], known)
 
     def batches(columns: list[int]) -> Iterator[list[pa.Array]]:
-        yield [pa.array([row[column] for row in rows[start:]], pa.string()) for column in columns]
+        yield [pa.array([object_text(row[column]) for row in rows[start:]], pa.string()) for column in columns]
 
     return Sheet(str(path), f"the sheet {quoted(title)}", names, sample, batches, start + 1, typed=False)
 
