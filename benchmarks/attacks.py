@@ -32,7 +32,7 @@ from shieldwall.cli.printing import print_table
 HEADER = ("attack", "n", "ms", "peer", "its ms", "speed-up", "stop_early", "success", "its", "distance", "its")
 # Linf and L2 budgets from the paper's Table II, then wider ones that Square needs, and OnePixel's pixels.
 BUDGETS = {"lenet": (0.11, 1.2, 0.2, 2.5, 30), "color": (0.0025, 0.125, 0.01, 0.5, 1)}
-GPU_FACTOR = 16
+GPU_FACTOR, REPEATS = 16, 5
 
 
 def cases(network):
@@ -78,7 +78,7 @@ class Contest:
     def measure(self, craft):
         """Short runs are repeated, and the best time counts."""
         times = []
-        while sum(times) < (0.6 if self.x.is_cuda else 2) and len(times) < 5:
+        while sum(times) < (0.6 if self.x.is_cuda else 2) and len(times) < REPEATS:
             torch.manual_seed(0)
             np.random.seed(0)  # noqa: NPY002 - the peers draw from it
             start = time.perf_counter()
@@ -91,7 +91,8 @@ class Contest:
 
     def ours(self, **changes):
         attack = self.attack.model_copy(update=changes)
-        return self.measure(lambda: attack(self.model, self.x, self.y, target=self.target))
+        unseen = [copy.deepcopy(self.model) for _ in range(REPEATS)]  # so that no run reuses a twin
+        return self.measure(lambda: attack(unseen.pop(), self.x, self.y, target=self.target))
 
     def fastest_peer(self, ours):
         best_name, best, deadline = None, None, math.inf

@@ -27,7 +27,7 @@ from benchmarks import privacy
 from benchmarks.athena import channels_last, reference_predict
 from benchmarks.attack_peers import Peers
 from benchmarks.server import serving
-from benchmarks.timing import peak_of, python, shieldwall, spelled, timed
+from benchmarks.timing import MOST_RUNS, peak_of, python, shieldwall, spelled, timed
 from shieldwall.report.sheets import png_bytes, to_picture
 from tests import reference_transforms as reference
 
@@ -126,12 +126,12 @@ class Workload:
                 name: timed(lambda name=name, batches=batches: [each[name]() for each in batches]).seconds
                 for name in ("torchattacks", "Foolbox")
             }
-            row(
-                f"PGD-10, {count:,}",
-                "library",
-                timed(attack, model, x, y),
-                *min(peers.items(), key=lambda each: each[1]),
-            )
+            fastest = min(peers.items(), key=lambda each: each[1])
+            row(f"PGD-10, {count:,}", "library", timed(attack, model, x, y), *fastest)
+            if count == 1:
+                unseen = [copy.deepcopy(model) for _ in range(MOST_RUNS)]
+                cost = timed(lambda *batch, unseen=unseen: attack(unseen.pop(), *batch), x, y)
+                row("PGD-10, 1", "library, first call on a model", cost, *fastest)
         options = "--member", "undefended", "--attack", "pgd(steps=10)", "--eps", 0.03, "--limit", self.attacked
         row(
             f"PGD-10, {self.attacked:,}",

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+MOST_RUNS = 30
 REPORT_PEAK = "import atexit, sys; atexit.register(lambda: print(open('/proc/self/status').read(), file=sys.stderr))"
 
 
@@ -26,7 +27,7 @@ def timed(function, *arguments, **options):
     """The best of the runs that begin within a second. The peak is the whole process's."""
     Path("/proc/self/clear_refs").write_text("5")
     times = []
-    while sum(times) < 1 and len(times) < 30:
+    while sum(times) < 1 and len(times) < MOST_RUNS:
         start = time.perf_counter()
         function(*arguments, **options)
         times.append(time.perf_counter() - start)

@@ -161,7 +161,7 @@ def test_the_time_budget_ends_training(monkeypatch):
     sw.models.fit(
         model, lambda _: x, (x[:, 0] > 0.5).long(), training, learning_rate=0.1, seed=0, prepare=tick, seconds=10
     )
-    assert fractions[1:] == pytest.approx([step / 10 for step in range(1, 11)])
+    assert fractions[1:] == pytest.approx([step / 10 for step in range(1, 10)])
 
 
 def test_a_collapsed_member_is_retrained_or_dropped_and_the_user_is_told(capsys, monkeypatch):

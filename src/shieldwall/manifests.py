@@ -4,9 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from shieldwall.errors import InputError, blaming
-
-__all__ = ["blaming", "read_manifest"]
+from shieldwall.errors import InputError
 
 MAX_MANIFEST_BYTES = 32 * 2**20
 

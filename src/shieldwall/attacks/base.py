@@ -102,7 +102,7 @@ class Attack(Settings):
             classes, starts = self._checked(inputs, y, target, start)
             if not len(inputs):
                 return _empty_result(given.clone(), len(milestones))
-            victim = Victim.of(model, inputs, accelerated=self._repays_acceleration())
+            victim = Victim.of(model, inputs, accelerated=self._repays_acceleration(len(inputs)))
             usual = max(1, min(MAX_BATCH, MAX_BATCH_FEATURES // inputs[0].numel()))
             size = victim.batch_size or usual * (GPU_FACTOR if inputs.is_cuda else 1)
             parts = []
@@ -205,7 +205,7 @@ class Attack(Settings):
     def _stops_early(self) -> bool:
         return False
 
-    def _repays_acceleration(self) -> bool:
+    def _repays_acceleration(self, samples: int) -> bool:
         return True
 
 

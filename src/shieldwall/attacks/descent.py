@@ -45,8 +45,9 @@ class Descent(BoundedAttack):
         else:
             search.finish(loss, rows, take(points, rows))
 
-    def _repays_acceleration(self) -> bool:
-        return self.steps * self.restarts >= 5
+    def _repays_acceleration(self, samples: int) -> bool:
+        steps = self.steps * self.restarts
+        return steps >= 5 or steps * samples >= 1000
 
 
 class FGSM(Descent, name="fgsm"):

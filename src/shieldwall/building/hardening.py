@@ -101,11 +101,10 @@ class Hardening:
         if not (cause := self._attempt(name, recipe, plan, counted=True)):
             return
         title = f"{name}, retrained"
+        resumed = title in self.workshop.finished
         if self._can_do_without(title, plan):
             fate = "It is dropped: the time budget is spent."
-        elif title not in self.workshop.finished and (step := photos.seconds_a_step(self.trainer)) > self._seconds(
-            plan
-        ):
+        elif not resumed and (step := photos.seconds_a_step(self.trainer)) > self._seconds(plan):
             fate = f"It is dropped: a step of training takes {step:.3g} s, which is too long for this time budget."
         else:
             self.progress.note(f"{name} collapsed: {cause}. It is retrained.")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from shieldwall.data.stream import cache_folder
 from shieldwall.errors import InputError
-from shieldwall.progress import Progress
+from shieldwall.progress import note
 from shieldwall.registry import Registry
 
 TIMEOUT_SECONDS = 30
@@ -88,7 +88,7 @@ def fetch(name: str, progress: bool = True) -> Path:
             if not _intact(Path(temporary), expected):
                 raise OSError("it is not the published file")
 
-        Progress("", 0, progress).note(f"Downloading {url} to {folder}.")
+        note(f"Downloading {url} to {folder}.", progress)
         try:
             pooch.retrieve(url, None, file, folder, downloader=checked)
         except OSError as error:

@@ -13,9 +13,9 @@ from typing import Self
 
 from shieldwall.defense.manifest import FORMAT_VERSION, WEIGHTS_NAME, Manifest, MemberEntry, StepEntry, Unfinished
 from shieldwall.defense.member import Member
-from shieldwall.errors import InputError
+from shieldwall.errors import InputError, blaming
 from shieldwall.files import locked, write_atomically
-from shieldwall.manifests import blaming, read_manifest
+from shieldwall.manifests import read_manifest
 from shieldwall.models import load_weights, weights_bytes
 from shieldwall.transforms import Step, Transform
 

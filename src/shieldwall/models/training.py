@@ -134,14 +134,14 @@ def fit(
             if step == 0:
                 start = time.perf_counter()
             fraction = max((step + 0.5) / (epochs * steps), (time.perf_counter() - start) / seconds)
+            if step and fraction >= 1:
+                break
             x = prepare(x, y, fraction)
             if step == 0:
                 # Batch norm's initial statistics would otherwise outlast a short run.
                 with training.arithmetic(device):
                     update_bn([x], model)
                 model.train()
-            elif fraction >= 1:
-                break
             optimizers.set_rate(peak * training.rate_factor(min(fraction, 1)))
             loss = replay(x, y)
             advance(min(fraction, 1) - done)

@@ -15,9 +15,9 @@ import numpy as np
 import pyarrow as pa
 import safetensors.numpy
 
-from shieldwall.errors import InputError
+from shieldwall.errors import InputError, blaming
 from shieldwall.files import locked, write_atomically
-from shieldwall.manifests import blaming, read_manifest
+from shieldwall.manifests import read_manifest
 from shieldwall.privacy.attriguard import AttriGuard, Defender
 from shieldwall.privacy.editor import Editor
 from shieldwall.privacy.hardened import Hardened
