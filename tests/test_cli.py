@@ -1,18 +1,25 @@
 import json
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 from PIL import Image
 
+import shieldwall as sw
+from shieldwall.cli.printing import print_table
+from shieldwall.notation import parse_call
 from shieldwall.report.sheets import to_picture
 
 PLUGIN = """
 import shieldwall as sw
 from torch import nn
 
+print("registering")
+
 @sw.transforms.register
 def invert(x):
+    print("inverting")
     return 1 - x
 
 @sw.models.register
@@ -62,14 +69,60 @@ def test_options_override_the_config(shieldwall, digits_npz, tmp_path):
     assert "swirl" in shieldwall("info", tmp_path / "out")[1]
 
 
-def test_a_plugin_is_loaded_only_when_named(shieldwall, digits_npz, pictures, tmp_path):
+def test_a_plugin_is_loaded_only_when_named_and_stays_out_of_the_json(shieldwall, digits_npz, pictures, tmp_path):
     (plugin := tmp_path / "my_parts.py").write_text(PLUGIN)
     build = ["build", digits_npz, "--transform", "invert", "--arch", "linear", "-o", tmp_path / "out"]
-    assert subprocess.run([sys.executable, "-m", "shieldwall", *build, "--plugin", plugin]).returncode == 0
+    run = subprocess.run(
+        [sys.executable, "-m", "shieldwall", *build, "--plugin", plugin, "--json"], capture_output=True
+    )
+    assert json.loads(run.stdout)["members"] == 1, run.stderr
+    assert {b"registering", b"inverting"} <= set(run.stderr.split())
     code, _, error = shieldwall("predict", tmp_path / "out", pictures)
     assert code == 2
     assert "'invert'" in error
     assert "--plugin" in error
+
+
+@pytest.mark.parametrize(
+    ("name", "code", "message"),
+    [
+        ("undefined.py", "import math\nmath.pie", "undefined.py, line 2: AttributeError"),
+        ("unparsed.py", "def f(:", "SyntaxError"),
+        ("signal.py", "", "Rename it"),
+        ("torch.py", "", "Rename it"),
+    ],
+)
+def test_a_plugin_that_cannot_load_says_why(shieldwall, tmp_path, monkeypatch, name, code, message):
+    monkeypatch.setattr(sys, "path", sys.path[:])
+    (tmp_path / name).write_text(code)
+    status, _, error = shieldwall("list", "archs", "--plugin", tmp_path / name)
+    assert status == 2
+    assert message in error
+
+
+def test_an_interruption_says_how_to_resume(shieldwall, tmp_path, monkeypatch):
+    monkeypatch.setattr("shieldwall.build", Mock(side_effect=KeyboardInterrupt))
+    code, _, error = shieldwall("build", tmp_path, "-o", tmp_path / "out")
+    assert code == 130
+    assert "repeat the command" in error
+
+
+def test_names_are_printed_as_they_are_but_for_control_codes(shieldwall, capsys):
+    print_table([["10.00\u202fAM é.png", "\x1b[2J\n"]])
+    assert capsys.readouterr().out == "10.00\u202fAM é.png  \\x1b[2J\\n\n"
+    assert "\x1b" not in shieldwall("list", "archs", "--plugin", "\x1b[2J.py")[2]
+
+
+def test_listed_names_can_be_typed_with_their_parameters(shieldwall):
+    def listed(kind):
+        return [line for line in shieldwall("list", kind)[1].splitlines() if not line.startswith(" ")]
+
+    for line, name in zip(listed("transforms"), sw.transforms.TRANSFORMS, strict=True):
+        assert sw.transforms.get(line).steps[0].name == name
+    for line, attack in zip(listed("attacks"), sw.attacks.ATTACKS.values(), strict=True):
+        budget = {"eps": 0.1} if "eps" in attack.model_fields else {}
+        assert attack(**budget, **parse_call(line)[1]) == attack(**budget)
+    assert "compact(width=16, depth=1)" in listed("archs")
 
 
 @pytest.mark.parametrize(
@@ -102,6 +155,13 @@ def test_contact_sheet(shieldwall, pictures, tmp_path):
         ("build {data} --preset athena-72 -o {data}/out", "Not a directory"),
         ("build {data} --config {data} -o {tmp}/out", "not valid TOML"),
         ("build {data} --epochs many -o {tmp}/out", "--epochs"),
+        ("build {data}", "needs a value for --output or -o"),
+        ("build {data} --transform swirl jpeg_50 -o {tmp}/out", "does not expect jpeg_50"),
+        ("predict {tmp}/typo {data}", "does not exist"),
+        ("evaluate {tmp}/typo.safetensors {data} --arch lenet -o {tmp}/out", "does not exist"),
+        ("evaluate {data} {stored} -o {tmp}/out", "Name a defense's folder"),
+        ("evaluate {stored} {tmp}/unread -o {stored}", "--overwrite"),
+        ("list archs --plugin {tmp}/json.py", "does not exist"),
         ("list colors", "colors"),
     ],
 )

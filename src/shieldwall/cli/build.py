@@ -9,14 +9,12 @@ from shieldwall.cli.options import (
     Cluster,
     Config,
     Device,
-    Eps,
+    Flag,
     Json,
-    Norm,
     Output,
     Overwrite,
     Plugins,
     Size,
-    Strategy,
     import_plugins,
     merged,
 )
@@ -28,16 +26,16 @@ def build(
     /,
     *,
     output: Output,
-    eps: Eps = None,
-    norm: Norm = None,
+    eps: str | None = None,
+    norm: str | None = None,
     time_budget: float | None = None,
     preset: str | None = None,
     transforms: Annotated[list[str] | None, Parameter(name="--transform")] = None,
     arch: str | None = None,
     init: Path | None = None,
     size: Size = None,
-    signals: Annotated[bool, Parameter(show_default=False)] = False,
-    strategy: Strategy = None,
+    signals: Flag = False,
+    strategy: str | None = None,
     epochs: float | None = None,
     validation: float | None = None,
     sigma: float | None = None,
@@ -59,18 +57,25 @@ def build(
     data
         Photos in a folder for each class; Parquet, IDX, CIFAR binary, .npy or .npz files; or mnist, fashion-mnist,
         cifar10 or cifar100. Its training split is used.
+    eps
+        The attacker's budget to withstand, such as 0.3 or 8/255. Hardening takes 8/255 by default, or 0.5 in l2.
+    norm
+        The budget's norm: linf (the default) or l2.
+    strategy
+        How the members decide; avel if hardened, or else mv: see `shieldwall list strategies`.
     time_budget
         The most minutes that hardening may take, 25 by default. More buys robustness.
     sigma
         The standard deviation of the smoothing preset's noise, 0.25 by default.
     detector
-        disagreement, squeezing or none.
+        disagreement (the default), squeezing (the default for one member) or none.
     false_alarm
         The share of clean inputs that the detector may flag, 0.05 by default.
     preset
         `hardened` by default: see `shieldwall list presets`.
     transforms
-        Add a member, such as `rotate(degrees=30)+filter_median`. May be repeated.
+        A member's transformation, such as `rotate(degrees=30)+filter_median`. Repeat it for each member. Without
+        --preset they are the whole ensemble, and are hardened only if there is an --eps.
     arch
         The members' network, by default one that suits the data: see `shieldwall list archs`.
     init
@@ -110,6 +115,7 @@ def build(
         seed=seed,
     )
     reading = {key: options.pop(key) for key in ("size", "signals") if key in options}
+    # Checked here, so that a --config file cannot set the other arguments of `sw.build`.
     settings = BuildSettings(**options).model_dump(exclude_unset=True)
     start = time.perf_counter()
     defense = sw.build(data, output=output, overwrite=overwrite, device=device, cluster=cluster, **reading, **settings)
@@ -118,3 +124,4 @@ def build(
         print_json({"defense": str(output), "members": count, "seconds": round(seconds, 1)})
     else:
         print(f"Saved {output}, with {count} member{'s' * (count > 1)}, in {seconds:.0f} s.")
+        print("Only `shieldwall evaluate` shows how robust it is.")

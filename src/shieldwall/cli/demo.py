@@ -19,7 +19,7 @@ def demo(*, output: Output = Path("demo"), device: Device = None, overwrite: Ove
     report = _defend(output, device)
     print("\nNow synthetic ratings, whose owners have a synthetic region.")
     _protect(output / "privacy")
-    print()
+    print("\nBack to the hardened defense of the digits.")
     print_report(report, output / "report")
 
 
@@ -37,8 +37,10 @@ def _defend(output: Path, device: str | None) -> "sw.Report":
     print()
 
     hardened = build(eps=EPS, time_budget=MINUTES, output=output / "hardened")
-    options = {"output": output / "report", "overwrite": True, "rerun": "shieldwall demo"}
-    return sw.evaluate(hardened, test, limit=SAMPLES, compare={"the paper's ensemble": athena}, **options)  # type: ignore[arg-type]
+    rivals, report = {"the paper's ensemble": athena}, output / "report"
+    return sw.evaluate(
+        hardened, test, limit=SAMPLES, compare=rivals, output=report, overwrite=True, rerun="shieldwall demo"
+    )
 
 
 def _protect(output: Path) -> None:

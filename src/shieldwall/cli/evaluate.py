@@ -21,9 +21,10 @@ from shieldwall.cli.options import (
     import_plugins,
     merged,
 )
-from shieldwall.cli.printing import print_json, print_table
+from shieldwall.cli.printing import print_json, print_lines, print_table
 from shieldwall.cli.targets import Arch, Data, MemberName, Target, open_target
 from shieldwall.errors import InputError
+from shieldwall.files import require_free_folder
 
 DEFAULT_LIMIT = 1000
 BELOW_MINIMUM = 1
@@ -59,11 +60,12 @@ def evaluate(
     Parameters
     ----------
     threats
-        zero-knowledge, black-box, gray-box, white-box, adaptive or all. By default zero-knowledge and adaptive.
+        zero-knowledge, black-box, gray-box, white-box, adaptive or all. By default adaptive, and for a defense
+        zero-knowledge too.
     limit
         Evaluate this many samples, chosen at random; 1,000 by default.
     effort
-        Multiplies the adaptive attack's steps; 1 by default.
+        Multiplies the adaptive attack's steps; 1 by default. Less gives no figure to quote.
     min_robust
         Exit with 1 if the robust accuracy is below this fraction.
     compare
@@ -73,21 +75,19 @@ def evaluate(
     """
     from shieldwall.evaluation.run import complete_settings
 
+    if min_robust is not None and not 0 <= min_robust <= 1:
+        raise InputError(f"--min-robust is a fraction between 0 and 1, such as 0.9, not {min_robust:g}.")
+    require_free_folder(output, overwrite)
     import_plugins(plugins)
     given = merged(config, eps=eps, norm=norm, threats=threats, limit=limit, effort=effort, seed=seed)
     model, dataset = open_target(target, data, arch, member, strategy, device, size)
     settings = complete_settings(model, {"limit": DEFAULT_LIMIT} | given)
-    if min_robust is not None and not 0 <= min_robust <= 1:
-        raise InputError(f"--min-robust is a fraction between 0 and 1, such as 0.9, not {min_robust:g}.")
     if min_robust is not None and "adaptive" not in settings.threats:
         raise InputError("--min-robust needs the adaptive attack. Add it to --threat.")
 
-    words = ["shieldwall", "evaluate", target, data, "--threat", *settings.threats]
-    words += ["--compare", *compare] if compare else []
-    options = {key: getattr(settings, key) for key in ("eps", "norm", "limit", "effort", "seed")}
-    options |= {"strategy": strategy, "member": member, "arch": arch, "size": size, "config": config}
-    for key, value in [*options.items(), *(("plugin", each) for each in plugins or ())]:
-        words += [] if value is None else [f"--{key}", value]
+    options: dict[str, object] = {"threat": settings.threats, "compare": compare}
+    options |= {key: getattr(settings, key) for key in ("eps", "norm", "limit", "effort", "seed")}
+    options |= {"strategy": strategy, "member": member, "arch": arch, "size": size, "config": config, "plugin": plugins}
     report = sw.evaluate(
         model,
         dataset,
@@ -95,7 +95,7 @@ def evaluate(
         output=output,
         overwrite=overwrite,
         cluster=cluster,
-        rerun=shlex.join(map(str, [*words, "-o", f"{output}-again"])),
+        rerun=_command(target, data, options | {"output": f"{output}-again"}),
         **settings.model_dump(),
     )
     if json:
@@ -108,6 +108,14 @@ def evaluate(
     return 0
 
 
+def _command(target: Path, data: Path, options: dict[str, object]) -> str:
+    words = ["shieldwall", "evaluate", target, data]
+    for name, given in options.items():
+        for value in given if isinstance(given, list | tuple) else [given]:
+            words += [] if value is None else [f"--{name}", str(value)]
+    return shlex.join(map(str, words))
+
+
 def print_report(report: "sw.Report", output: Path) -> None:
     print(f"{report.verdict}\n")
     weaker = [[f"against {name}", share] for name, share in report.by_threat.items() if name != "adaptive"]
@@ -118,5 +126,5 @@ def print_report(report: "sw.Report", output: Path) -> None:
         print_table([list(table.columns), *table.formatted()])
     for check in report.checks:
         if not check.passed:
-            print(f"\nCheck ({check.name}): {check.finding}")
+            print_lines(["", f"Check ({check.name}): {check.finding}"])
     print(f"\nReport: {output / 'report.html'}")

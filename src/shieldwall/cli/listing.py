@@ -1,11 +1,13 @@
+import inspect
+from itertools import groupby
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
 import shieldwall as sw
 from shieldwall.cli.options import Json, Overwrite, Plugins, import_plugins
-from shieldwall.cli.printing import print_json, print_table
+from shieldwall.cli.printing import print_json, print_lines, print_table
 from shieldwall.errors import InputError
 from shieldwall.files import require_free_file, write_atomically
 from shieldwall.registry import summary
@@ -47,13 +49,28 @@ def list_(
         print_json({kind: rows})
     elif output:
         print(f"Wrote {output}.")
+    elif "parameters" in rows[0]:
+        _print_families(rows)
     else:
         print_table([list(rows[0]), *(list(row.values()) for row in rows)])
+
+
+def _print_families(rows: list[dict[str, str]]) -> None:
+    """Each name as it can be typed, and under a family what its names share. A table would be too wide to read."""
+    for about, family in groupby(rows, _about):
+        print_lines(f"{row['name']}({row['parameters']})".removesuffix("()") for row in family)
+        print_lines(f"    {line}" for line in about if line)
+
+
+def _about(row: dict[str, str]) -> list[str]:
+    details = [f"Gradient: {row['gradient']}. Runs on the {row['runs on']}."] if "gradient" in row else []
+    return [row["description"], *details]
 
 
 def _rows(kind: Kind) -> list[dict[str, str]]:
     from shieldwall.building import PRESETS
     from shieldwall.defense import STRATEGIES
+    from shieldwall.parameters import settable
 
     match kind:
         case "transforms":
@@ -61,21 +78,45 @@ def _rows(kind: Kind) -> list[dict[str, str]]:
                 {
                     "name": name,
                     "description": each.description,
-                    "parameters": ", ".join(f"{key}={value}" for key, value in each.shown_parameters.items()),
+                    "parameters": _spelled(each.shown_parameters),
                     "gradient": each.gradient,
                     "runs on": "host" if each.on_host else "device",
                 }
                 for name, each in sw.transforms.TRANSFORMS.items()
             ]
         case "attacks":
-            described = {name: summary(each) for name, each in sw.attacks.ATTACKS.items()}
+            return [
+                {"name": name, "description": summary(each), "parameters": _spelled(_own_settings(each))}
+                for name, each in sw.attacks.ATTACKS.items()
+            ]
         case "archs":
-            described = {name: summary(each.function) for name, each in sw.models.ARCHITECTURES.items()}
+            return [
+                {
+                    "name": name,
+                    "description": summary(each.function),
+                    "parameters": _spelled(_defaults(settable(each.function, supplied=2))),
+                }
+                for name, each in sw.models.ARCHITECTURES.items()
+            ]
         case "presets":
             described = {name: each.description for name, each in PRESETS.items()}
         case "strategies":
             described = {name: each.description for name, each in STRATEGIES.items()}
     return [{"name": name, "description": description} for name, description in described.items()]
+
+
+def _own_settings(attack: "type[sw.attacks.Attack]") -> dict[str, Any]:
+    """Those that no option of `shieldwall attack` sets."""
+    fields = {key: each for key, each in attack.model_fields.items() if key not in ("eps", "norm", "seed")}
+    return {key: "?" if each.is_required() else each.default for key, each in fields.items()}
+
+
+def _defaults(arguments: list[inspect.Parameter]) -> dict[str, Any]:
+    return {each.name: "?" if each.default is each.empty else each.default for each in arguments}
+
+
+def _spelled(parameters: dict[str, Any]) -> str:
+    return ", ".join(f"{key}={value}" for key, value in parameters.items())
 
 
 def _sheet(image: Path) -> bytes:

@@ -2,18 +2,18 @@ from pathlib import Path
 from typing import Any
 
 import shieldwall as sw
-from shieldwall.cli.options import Device, Json, Plugins, Strategy, import_plugins
+from shieldwall.cli.options import DefenseFolder, Device, Flag, Json, Plugins, Strategy, import_plugins
 from shieldwall.cli.printing import print_json, print_table
 
 
 def predict(
-    defense: Path,
+    defense: DefenseFolder,
     inputs: list[Path],
     /,
     *,
     strategy: Strategy = None,
-    agreement: bool = False,
-    detect: bool = False,
+    agreement: Flag = False,
+    detect: Flag = False,
     seed: int | None = None,
     device: Device = None,
     plugins: Plugins = None,
@@ -23,8 +23,6 @@ def predict(
 
     Parameters
     ----------
-    defense
-        A folder that `build` wrote.
     inputs
         Image files, folders of them, or .npy and .npz files of samples.
     agreement

@@ -1,12 +1,29 @@
 """Results on stdout. Users' text is printed as it is, never read as markup or terminal codes."""
 
 import json
-from collections.abc import Iterable, Sequence
-from typing import Any
+import sys
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from contextvars import ContextVar
+from typing import Any, TextIO
+
+_reserved: ContextVar[TextIO | None] = ContextVar("reserved", default=None)
+
+
+@contextmanager
+def only_json() -> Iterator[None]:
+    """Keep stdout for `print_json`. What a plugin prints goes to stderr."""
+    token = _reserved.set(sys.stdout)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        _reserved.reset(token)
 
 
 def print_json(content: dict[str, Any]) -> None:
-    print(json.dumps(content, indent=1, allow_nan=False))
+    print(json.dumps(content, indent=1, allow_nan=False), file=_reserved.get())
 
 
 def print_table(rows: Iterable[Sequence[object]]) -> None:
@@ -17,14 +34,17 @@ def print_table(rows: Iterable[Sequence[object]]) -> None:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
 
 
-def print_lines(lines: Iterable[str]) -> None:
+def print_lines(lines: Iterable[str], file: TextIO | None = None) -> None:
     for line in lines:
-        print(_printable(line))
-
-
-def percent(share: float | None) -> str:
-    return "-" if share is None else f"{share:.2%}"
+        print(_printable(line), file=file)
 
 
 def _printable(text: str) -> str:
-    return text if text.isprintable() else repr(text)
+    if text.isprintable():
+        return text
+    # Python counts only the plain space as printable, but others are common in the names of screenshots.
+    return "".join(each if unicodedata.category(each) == "Zs" else _escaped(each) for each in text)
+
+
+def _escaped(character: str) -> str:
+    return character if character.isprintable() else repr(character)[1:-1]

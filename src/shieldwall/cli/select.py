@@ -1,13 +1,24 @@
 from pathlib import Path
 
 import shieldwall as sw
-from shieldwall.cli.options import Device, Eps, Json, Norm, Output, Overwrite, Plugins, import_plugins, merged
+from shieldwall.cli.options import (
+    DefenseFolder,
+    Device,
+    Eps,
+    Json,
+    Norm,
+    Output,
+    Overwrite,
+    Plugins,
+    import_plugins,
+    merged,
+)
 from shieldwall.cli.printing import print_json, print_table
 from shieldwall.files import require_free_folder
 
 
 def select(
-    defense: Path,
+    defense: DefenseFolder,
     data: Path,
     /,
     *,
@@ -27,14 +38,12 @@ def select(
 
     Parameters
     ----------
-    defense
-        A folder that `build` wrote.
     data
         The data that it was built on. The build's validation samples are used, and never a test split.
     max_members
-        12 if there is no other limit.
+        Keep at most this many; 12 if there is no other limit.
     max_latency
-        Milliseconds for one sample on this machine.
+        The most milliseconds for one sample, on this machine.
     limit
         Use this many validation samples; 400 by default.
     seed

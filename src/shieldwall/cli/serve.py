@@ -1,21 +1,18 @@
 import logging
 from pathlib import Path
-from typing import Annotated
 
-from cyclopts import Parameter
-
-from shieldwall.cli.options import Device, Plugins, Strategy, import_plugins, merged
+from shieldwall.cli.options import DefenseFolder, Device, Flag, Plugins, Strategy, import_plugins, merged
 
 
 def serve(
-    defense: Path,
+    defense: DefenseFolder,
     /,
     *,
     port: int = 8000,
     host: str = "127.0.0.1",
     name: str | None = None,
     strategy: Strategy = None,
-    scores: Annotated[bool, Parameter(show_default=False)] = False,
+    scores: Flag = False,
     token_file: Path | None = None,
     allow_host: list[str] | None = None,
     allow_origin: list[str] | None = None,
@@ -31,8 +28,6 @@ def serve(
 
     Parameters
     ----------
-    defense
-        A folder that `build` wrote.
     port
         0 takes a free one.
     host

@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
 import shieldwall as sw
+from shieldwall.cli.options import EXISTS
 from shieldwall.errors import InputError
 
 if TYPE_CHECKING:
@@ -14,7 +15,9 @@ if TYPE_CHECKING:
 
     from shieldwall.data import Dataset
 
-Target = Annotated[Path, Parameter(help="A stored defense, or a .safetensors file of weights for --arch.")]
+Target = Annotated[
+    Path, Parameter(help="A stored defense, or a .safetensors file of weights for --arch.", validator=EXISTS)
+]
 Data = Annotated[Path, Parameter(help="The data, in any form that `build` takes. Its test split is used.")]
 Arch = Annotated[str | None, Parameter(help="The architecture of a TARGET that is a file of weights.")]
 MemberName = Annotated[str | None, Parameter(name="--member", help="Aim at one member alone, or at `undefended`.")]
@@ -27,15 +30,17 @@ def open_target(
     member: str | None,
     strategy: str | None,
     device: str | None,
-    size: Any = None,
+    size: str | None,
 ) -> tuple["nn.Module", "Dataset"]:
     from shieldwall.data.shaping import parse_size
     from shieldwall.evaluation.samples import evaluation_samples
     from shieldwall.tensors import choose_device
 
     if target.is_file():
-        if not arch or member or strategy:
-            raise InputError(f"{target} is a file, so it needs --arch, and takes no --member or --strategy.")
+        if not arch:
+            raise InputError(f"{target} is a file. Name a defense's folder, or give a file of weights its --arch.")
+        if member or strategy:
+            raise InputError(f"--member and --strategy are for a defense, and {target} is a file.")
         model, dataset = _open_weights(target, arch, sw.data.load(data, "test", size=size))
         return model.to(choose_device(device)), dataset
     if arch:
