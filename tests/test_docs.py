@@ -3,7 +3,9 @@
 import re
 import shlex
 import textwrap
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow.csv
@@ -51,9 +53,13 @@ def workspace(tmp_path, monkeypatch, digit_splits):
     for index in torch.isin(digits.labels, torch.tensor([0, 1])).nonzero()[:, 0].tolist():
         (folder := Path("photos", str(digits.labels[index].item()))).mkdir(parents=True, exist_ok=True)
         to_picture(digits.samples[index].numpy() / 255).save(folder / f"{index}.png")
+    to_picture(digits.samples[0].numpy() / 255).save("photo.png")
     for table, name in zip(sw.privacy.synthetic_ratings(200, 60), ("ratings.csv", "users.csv"), strict=True):
         pyarrow.csv.write_csv(table, name)
     monkeypatch.setattr(build_settings, "DEFAULT_MINUTES", 0.03)
+    # So short a budget must count work, or a busy machine would spend it before a member has learned anything.
+    monkeypatch.setattr("time.perf_counter", time.thread_time)
+    monkeypatch.setattr("shieldwall.progress.time", SimpleNamespace(monotonic=time.thread_time))
     monkeypatch.setattr(EvaluationSettings, "scaled", lambda self, steps: 3)
     monkeypatch.setattr(training, "ROUNDS", 6)
     for registry in (sw.transforms.TRANSFORMS, STRATEGIES, ATTACKERS):
