@@ -36,7 +36,7 @@ def _cuts_the_strongest(study: str, defender: str, results: Results) -> Finding:
     rows = results[study].where(defender=defender, attacker=lambda name: name != BEST)
     left = rows.where(mechanism="attriguard", budget=BUDGET)
     ours, holds = _cuts(rows, [max(left["attacker"], key=lambda name: left.where(attacker=name).mean("accuracy"))])
-    return Finding(f"{ours}, the best of {len(left.by('attacker'))}", holds)
+    return Finding(f"{ours}, the best of {len(left.by('attacker'))} attackers", holds)
 
 
 def _within_budget(results: Results) -> Finding:
