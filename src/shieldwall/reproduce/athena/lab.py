@@ -18,7 +18,7 @@ from shieldwall.building import build, train_member
 from shieldwall.data import Dataset
 from shieldwall.defense import Defense, Member, load
 from shieldwall.files import write_atomically
-from shieldwall.progress import Progress
+from shieldwall.progress import note
 from shieldwall.randomness import derive_seed, generator
 from shieldwall.reproduce.athena.benchmarks import Benchmark, Strength
 from shieldwall.reproduce.athena.scales import AthenaScale
@@ -49,7 +49,7 @@ class Lab:
         self.strengths = [each for each in benchmark.attacks if each.rank in self.thinned(range(1, 6))]
         middle = min((each.rank for each in self.strengths), key=lambda rank: abs(rank - 3))
         self.middle_strengths = [each for each in self.strengths if each.rank == middle]
-        self._note = Progress("", 0, shown).note
+        self._note = partial(note, shown=shown)
         self._loaded: dict[Path, Defense] = {}
 
     def thinned(self, series: Sequence[T]) -> Sequence[T]:
