@@ -16,7 +16,7 @@ class Settings(BaseModel):
         try:
             super().__init__(**values)
         except ValidationError as error:
-            raise InputError(f"Invalid {type(self).__name__}: {describe(error)}") from None
+            raise InputError(f"Invalid {_spoken(type(self).__name__)}: {describe(error)}") from None
 
 
 def describe(error: ValidationError) -> str:
@@ -27,4 +27,9 @@ def describe(error: ValidationError) -> str:
         unknown = problem["type"] in ("extra_forbidden", "unexpected_keyword_argument")
         what = "no such setting" if unknown else problem["msg"].removeprefix("Value error, ").rstrip(".")
         problems.append(f"{where}: {what}" if where else what)
-    return "; ".join(problems) + "."
+    text = "; ".join(problems)
+    return text if text.endswith("?") else f"{text}."
+
+
+def _spoken(name: str) -> str:
+    return "settings" if name.endswith("Settings") else name

@@ -242,6 +242,8 @@ def test_from_photos_to_a_report_on_the_command_line(tmp_path, shieldwall):
     assert [each["label"] for each in predictions] == sw.load(defense).predict(load(root, size="6x8").samples).tolist()
     out = shieldwall("attack", defense, root, "--attack", "fgsm", "--eps", 0.1, "--json", "-o", tmp_path / "out")[1]
     assert json.loads(out)["samples"] == 3
+    code, _, err = shieldwall("attack", defense, root, "--attack", "fgsm", "--eps", 0.1, "-o", root / "adv")
+    assert (code, "pass for photos" in err, (root / "adv").exists()) == (2, True, False)
 
 
 def write_parquet(path, seeds, labels, classes=("cat", "dog", "owl"), column="label"):

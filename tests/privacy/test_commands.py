@@ -51,10 +51,12 @@ def test_a_damaged_guard_is_not_replaced_with_its_secret_lost(shieldwall, files)
 
 def test_protect_overwrites_nothing_unasked(shieldwall, files, tmp_path):
     before = files[3].read_bytes()
-    for options in (["-o", files[3]], [], ["-o", tmp_path / "a.csv", "--edits", tmp_path / "a.csv"]):
+    (taken := tmp_path / "taken.csv").write_text("mine")
+    twice, original = ["-o", tmp_path / "a.csv", "--edits", tmp_path / "a.csv"], ["-o", files[3], "--overwrite"]
+    for options in (["-o", taken], [], twice, original):
         code, out, err = shieldwall(*files, *options)
         assert (code, out, err[:6]) == (2, "", "error:")
-    assert files[3].read_bytes() == before
+    assert (files[3].read_bytes(), taken.read_text()) == (before, "mine")
 
 
 def test_protecting_imports_neither_torch_nor_scikit_learn(files, tmp_path):

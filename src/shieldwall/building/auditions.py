@@ -109,5 +109,5 @@ class Auditions:
             # Always giving the commonest class cannot be attacked, and must not win for that.
             robust = 0 if self.vetting.guesses(member) else self.vetting.accuracy([member], share=0.5)
             result = {"clean": member.validation_accuracy or 0, "robust": robust}
-        self.progress.note(f"Tried {recipe}: {result['clean']:.1%} clean, {result['robust']:.1%} attacked.")
+        self.progress.note(f"Tried {recipe}: {result['clean']:.1%} clean, {result['robust']:.1%} under a quick attack.")
         return result | {"seconds an epoch": self.trainer.seconds_an_epoch or 1}

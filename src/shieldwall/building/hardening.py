@@ -126,7 +126,7 @@ class Hardening:
             return "its loss diverged"
         member.to(self.trainer.device)
         robust = self.workshop.finding(title, partial(self.vetting.accuracy, [member]))
-        self.progress.note(f"{title}: {member.validation_accuracy:.1%} clean, {robust:.1%} attacked.")
+        self.progress.note(f"{title}: {member.validation_accuracy:.1%} clean, {robust:.1%} under a quick attack.")
         expected = plan.get("expected", {}).get(recipe.transform, 0)
         if not (cause := self.vetting.collapse(member, recipe, robust, expected)):
             self._sound[member] = robust

@@ -4,6 +4,7 @@ Candidates are scored from the members' cached logits on adversarial examples. E
 ensemble flatter all others, so each round attacks the best candidates directly and adds those examples.
 """
 
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -108,8 +109,12 @@ class Search:
 
     def random_picks(self, like: Candidate) -> list[Candidate]:
         draws = torch.Generator().manual_seed(derive_seed(self.settings.seed, "picks"))
-        orders = (torch.randperm(len(self.latencies), generator=draws) for _ in range(RANDOM_PICKS))
-        return [Candidate(tuple(order[: len(like.members)].tolist()), like.strategy) for order in orders]
+        members, size = len(self.latencies), len(like.members)
+        picks: dict[frozenset[int], Candidate] = {}
+        while len(picks) < min(RANDOM_PICKS, math.comb(members, size)):
+            pick = tuple(torch.randperm(members, generator=draws)[:size].tolist())
+            picks[frozenset(pick)] = Candidate(pick, like.strategy)
+        return list(picks.values())
 
     def _grow(self, strategy: str) -> tuple[int, ...]:
         """Add the member that helps most, while the limits allow one."""

@@ -150,7 +150,7 @@ def _seen(trainer: Trainer) -> Seen:
 
 
 def _announce(progress: Progress, what: str, trainer: Trainer, workshop: Workshop) -> None:
-    resumed = f", resuming after {len(workshop.finished)}" if workshop.finished else ""
+    resumed = f", resuming with {len(workshop.finished)} of them trained" if workshop.finished else ""
     shape = " x ".join(map(str, trainer.training.input_shape))
     counts = f"{len(trainer.training):,} samples of {shape} in {len(trainer.training.classes):,} classes"
     counts += f", with {len(trainer.validation):,} for validation"

@@ -58,11 +58,14 @@ def attack(
     """
     from shieldwall.attacks.parsing import parse_attack
     from shieldwall.budget import check_budget, parse_eps
+    from shieldwall.data.sources import is_photo_folder
     from shieldwall.evaluation.examples import save_examples
     from shieldwall.evaluation.run import budget_of
 
     import_plugins(plugins)
     require_free_folder(output, overwrite)
+    if output.resolve().is_relative_to(data.resolve()) and is_photo_folder(data):
+        raise InputError(f"{output} lies in {data}, where the examples would pass for photos. Write them elsewhere.")
     model, dataset = open_target(target, data, arch, member, strategy, device, size)
     given = merged(None, eps=parse_eps(eps), norm=norm and norm.lower())
     chosen = parse_attack(name, seed=seed, **budget_of(model, given))

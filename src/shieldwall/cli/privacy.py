@@ -96,7 +96,7 @@ def print_audit(result: "Audit", page: Path) -> None:
     print_lines([result.verdict])
     print_table(
         [
-            ("mechanism", "edits", f"best attacker's {expectations.metric}", ""),
+            ("mechanism", "edits", f"best attacker's {expectations.metric}", "attacker"),
             *(
                 (
                     each.setting.mechanism,
@@ -157,7 +157,7 @@ def print_guard(guard: "Guard") -> None:
     spell = expectations.spell_interval
     return print_table(
         [
-            ("policy", "budget", "edits", f"best attacker's {expectations.metric}", ""),
+            ("policy", "budget", "edits", f"best attacker's {expectations.metric}", "attacker"),
             (
                 "",
                 0,
@@ -222,6 +222,8 @@ def protect(
         raise InputError("Name a file for the protected ratings with -o, another for the edits with --edits, or both.")
     for path in paths:
         require_table_suffix(path)
+        if path.exists() and ratings.exists() and path.samefile(ratings):
+            raise InputError(f"{path} holds the original ratings, which would be lost. Write to another file.")
         require_free_file(path, overwrite)
     locked = [*(lock or ()), *(read_ids(lock_file) if lock_file else ())]
     options = _given(columns, mechanism=mechanism, policy=policy, max_edits=max_edits, target=_weights(target))

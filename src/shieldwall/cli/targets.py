@@ -1,6 +1,5 @@
 """Opening what `evaluate` and `attack` are pointed at."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -34,6 +33,7 @@ def open_target(
 ) -> tuple["nn.Module", "Dataset"]:
     from shieldwall.data.shaping import parse_size
     from shieldwall.evaluation.samples import evaluation_samples
+    from shieldwall.evaluation.weights import open_weights
     from shieldwall.tensors import choose_device
 
     if target.is_file():
@@ -41,7 +41,7 @@ def open_target(
             raise InputError(f"{target} is a file. Name a defense's folder, or give a file of weights its --arch.")
         if member or strategy:
             raise InputError(f"--member and --strategy are for a defense, and {target} is a file.")
-        model, dataset = _open_weights(target, arch, sw.data.load(data, "test", size=size))
+        model, dataset = open_weights(target, arch, sw.data.load(data, "test", size=size))
         return model.to(choose_device(device)), dataset
     if arch:
         raise InputError(f"--arch is for a file of weights, and {target} is not one.")
@@ -58,20 +58,3 @@ def open_target(
     if parse_size(size) != defense.input_shape[1:]:
         raise InputError(f"{target} takes inputs of shape {defense.input_shape}, not of size {size}. Leave out --size.")
     return defense, evaluation_samples(defense, sw.data.load(data, "test", size, shape=defense.input_shape), None)
-
-
-def _open_weights(path: Path, arch: str, dataset: "Dataset") -> tuple["nn.Module", "Dataset"]:
-    """The data may have only some of the model's classes, if it calls them by their numbers."""
-    weights, count = sw.models.Weights(path), len(dataset.classes)
-    model = sw.models.create(arch, dataset.input_shape, count)
-    outputs = round(count * weights.head_ratio(model))
-    if outputs != count and all(name.isdecimal() and int(name) < outputs for name in dataset.classes):
-        labels = dataset.labels.new_tensor([int(name) for name in dataset.classes])[dataset.labels]
-        dataset = replace(dataset, labels=labels, classes=tuple(map(str, range(outputs))))
-        model = sw.models.create(arch, dataset.input_shape, outputs)
-    elif outputs != count:
-        raise InputError(
-            f"{path} has {outputs} outputs, and the data {count} classes. Name each class by the number of its "
-            "output, or fine-tune the network with build --init."
-        )
-    return weights.load_into(model), dataset

@@ -1,6 +1,6 @@
 """Finding the reader for whatever a user names as data."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -58,7 +58,7 @@ def load(
         if str(path).lower() == "google-play":
             raise InputError("google-play holds ratings, not images. Give it to a `privacy` or `reproduce` command.")
         path = fetch(str(path).lower(), progress)
-    return _read(Path(path), split, form)
+    return _reader(Path(path))(Path(path), split, form)
 
 
 def labeled_samples(
@@ -79,27 +79,31 @@ def labeled_samples(
     return Dataset.shaped(data, labels, classes, Form(**options))
 
 
-def _read(path: Path, split: Split, form: Form) -> Dataset:
+def is_photo_folder(path: Path) -> bool:
+    return path.is_dir() and _reader(path) is read_class_folders
+
+
+def _reader(path: Path) -> Callable[[Path, Split, Form], Dataset]:
     if not path.exists():
         raise InputError(f"{path} does not exist. {KINDS}")
     if has_arrays(path) if path.is_dir() else path.suffix.lower() in (".npy", ".npz"):
-        return read_arrays(path, split, form)
+        return read_arrays
     # torchvision keeps its files in raw/, Hugging Face in data/, and archives add a level.
     nearby = [*sorted(path.glob("[!.]*")), *sorted(path.glob("[!.]*/[!.]*"))] if path.is_dir() else [path]
     if found := [each for each in nearby if is_idx(each)]:
         if not path.is_dir():
             raise InputError(f"{path} is one of a set of IDX files. Name their folder.")
-        return read_idx_folder(path, found, split).resized(form)
+        return lambda path, split, form: read_idx_folder(path, found, split).resized(form)
     if found := [each for each in dict.fromkeys([path, *nearby]) if is_cifar(each)]:
-        return read_cifar(path, found, split).resized(form)
+        return lambda path, split, form: read_cifar(path, found, split).resized(form)
     if found := [each for each in nearby if each.suffix.lower() == ".parquet" and each.is_file()]:
         from shieldwall.data.parquet import has_pictures, read_parquet  # pyarrow is slow to import.
 
         # A table of notes may lie among photos.
         if path.is_file() or any(map(has_pictures, found)) or not images_below(path):
-            return read_parquet(path, found, split, form)
+            return lambda path, split, form: read_parquet(path, found, split, form)
     if path.is_dir():
-        return read_class_folders(path, split, form)
+        return read_class_folders
     raise InputError(f"Cannot read {path} as a dataset. {KINDS}")
 
 

@@ -60,7 +60,8 @@ class Defense(nn.Module):
         self.eval()
 
     def __repr__(self) -> str:
-        return f"Defense({len(self.members)} members, {self.strategy}, {len(self.classes)} classes)"
+        count = len(self.members)
+        return f"Defense({count} member{'s' * (count > 1)}, {self.strategy}, {len(self.classes)} classes)"
 
     @property
     def members(self) -> tuple[Member, ...]:

@@ -45,6 +45,7 @@ def save_examples(model: Model, data: Dataset, attack: Attack, folder: Path, aim
     clean, correct = (target.correctness(each, y, seed) for each in (x, saved))
     success = 1 - correct if aim is None else target.correctness(saved, goal, seed)
     distances = length(saved - x, attack.measure)
+    broken = (success > 0.5) & (distances > 0)
     truths, before, after = (
         [label_name(target.classes, label) for label in labels.tolist()]
         for labels in (y, target.labels(x, seed), target.labels(saved, seed))
@@ -59,7 +60,7 @@ def save_examples(model: Model, data: Dataset, attack: Attack, folder: Path, aim
         for tile in (
             (f"class {truths[i]}, clean: {before[i]}", x[i].numpy()),
             (f"{attack.measure.capitalize()} {distances[i]:.3g}", perturbation(saved[i], x[i]).numpy()),
-            (f"attacked: {after[i]}{' (fooled)' * bool(success[i] > 0.5)}", saved[i].numpy()),
+            (f"attacked: {after[i]}{' (fooled)' * bool(broken[i] and before[i] != after[i])}", saved[i].numpy()),
         )
     ]
     np.savez(archive := io.BytesIO(), x=pixels.numpy(), y=y.numpy())
@@ -70,7 +71,6 @@ def save_examples(model: Model, data: Dataset, attack: Attack, folder: Path, aim
         write_copies(folder / "images", zip(names, map(png_bytes, map(to_picture, saved.numpy())), strict=True))
         write_atomically(folder / "examples.csv", csv_text(Table("examples", headings, rows)))
         write_atomically(folder / "sheet.png", contact_sheet(tiles, SHEET_COLUMNS))
-    broken = (success > 0.5) & (distances > 0)
     return {
         "attack": {"name": attack.name, **attack.model_dump(mode="json")},
         "samples": len(x),

@@ -26,7 +26,7 @@ def evaluation_samples(
         dataset = Dataset.as_given(x, labels)
     unseen = _unseen(dataset, [model, *rivals])
     if len(unseen) < len(dataset):
-        note(f"Using {len(unseen):,} of the {len(dataset):,} samples. The others were there for the build.", progress)
+        note(f"Using {len(unseen):,} of the {len(dataset):,} samples. The build used the others.", progress)
     if not isinstance(model, Defense):
         return unseen
     model.shaped(unseen.samples[:2])

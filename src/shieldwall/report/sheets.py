@@ -4,13 +4,17 @@ import io
 import math
 import textwrap
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
+import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 TILE, GAP, LINE = 140, 10, 14
 CAPTION_WIDTH = 26
+# Pillow's own font has no accented letters.
+FONT = "fonts/ttf/DejaVuSans.ttf"
 
 
 def to_picture(image: np.ndarray[Any, Any]) -> Image.Image:
@@ -33,7 +37,7 @@ def contact_sheet(tiles: Sequence[tuple[str, np.ndarray[Any, Any]]], columns: in
     width, height = TILE + GAP, math.ceil(shape[1] * zoom) + LINE * max(map(len, captions)) + GAP + 2
     columns = min(columns, len(tiles))
     sheet = Image.new("RGB", (GAP + columns * width, GAP + math.ceil(len(tiles) / columns) * height), "white")
-    draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(11)
+    draw, font = ImageDraw.Draw(sheet), ImageFont.truetype(Path(matplotlib.get_data_path(), FONT), 10)
     for index, (lines, (_, image)) in enumerate(zip(captions, tiles, strict=True)):
         left, top = GAP + index % columns * width, GAP + index // columns * height
         size = max(1, round(shape[2] * zoom)), max(1, round(shape[1] * zoom))

@@ -37,9 +37,10 @@ def find_roles(sheet: Sheet, given: Mapping[str, Name | None], private: Collecti
 
 
 def missing(sheet: Sheet, role: str) -> InputError:
+    alone = " If the ratings are all one person's, add a column `user` with one id throughout." * (role == "user")
     return InputError(
         f"{sheet.origin}: cannot tell which column holds the {role}. {sheet.choices()} "
-        f"Name it with --{role} ({role}= in Python)."
+        f"Name it with --{role} ({role}= in Python).{alone}"
     )
 
 
