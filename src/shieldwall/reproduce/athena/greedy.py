@@ -84,8 +84,11 @@ def _by_limit(results: Results, key: str) -> Curve:
 
 
 def _with_room(results: Results) -> Rows:
-    """The rows at limits that leave room for a step. The round that passes the limit is counted, and undone."""
-    limits = _ensemble(results).where(rounds=lambda rounds: rounds >= 2)["limit"]
+    """The rows at limits that leave room for a step. The round that passes the limit is counted, and undone.
+
+    An attack may also end after one round because most members are fooled.
+    """
+    limits = (row["limit"] for row in _ensemble(results) if row["rounds"] >= 2 or row["members_fooled"] > 0.5)
     return results[NAME].where(limit=tuple(limits))
 
 
