@@ -14,7 +14,7 @@ reproduce = App(name="reproduce", help="Run a paper's studies again.")
 
 Scale = Annotated[
     Literal["quick", "standard", "paper"],
-    Parameter(help="On 2 cores, quick takes about 10 minutes and standard about 2 hours. paper has the paper's sizes."),
+    Parameter(help="On 2 cores, quick takes up to 10 minutes and standard up to 2 hours. paper has the paper's sizes."),
 ]
 Studies = Annotated[list[str] | None, Parameter(name="--study", consume_multiple=True)]
 Seed = Annotated[int, Parameter(help="Fixes the training, the attacks and the random choices.")]

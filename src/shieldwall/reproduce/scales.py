@@ -11,7 +11,7 @@ class Scale(Settings):
     """Each paper adds its own sizes."""
 
     name: str
-    """`quick` takes about 10 minutes on 2 cores, `standard` about 2 hours, and `paper` has the paper's sizes."""
+    """`quick` takes up to 10 minutes on 2 cores, `standard` up to 2 hours, and `paper` has the paper's sizes."""
 
     def with_seed(self, seed: int) -> dict[str, Any]:
         """A run's settings, as its folder and its report record them."""
