@@ -15,7 +15,7 @@ from shieldwall.attacks.base import Attack
 from shieldwall.attacks.boundary import cross_linearized
 from shieldwall.attacks.losses import margin
 from shieldwall.attacks.norms import TINY, length
-from shieldwall.attacks.rows import per_sample
+from shieldwall.attacks.rows import per_sample, take
 from shieldwall.attacks.search import Search
 
 RIVALS = 9
@@ -75,7 +75,7 @@ class CarliniWagner(Attack, name="cw"):
             lowest[rows] = lowest[rows].fmin(objective)
 
             pull = per_sample(weight[rows] * ~fooled, here)
-            gradient = 2 * (here - search.x.index_select(0, rows)) - pull * normal
+            gradient = 2 * (here - take(search.x, rows)) - pull * normal
             first, second = mean.index_select(0, rows), square.index_select(0, rows)
             mean.index_copy_(0, rows, first.lerp_(gradient, 1 - MEAN_DECAY))
             square.index_copy_(0, rows, second.lerp_(gradient.square(), 1 - SQUARE_DECAY))

@@ -13,6 +13,7 @@ from pydantic import Field, field_validator
 from shieldwall.attacks.base import Attack
 from shieldwall.attacks.losses import cross_entropy
 from shieldwall.attacks.norms import length
+from shieldwall.attacks.rows import take
 from shieldwall.attacks.search import Search
 
 
@@ -46,7 +47,7 @@ class JSMA(Attack, name="jsma"):
             assert scores is not None
             fooled = search.goal.lead(rows, scores) > 0
             search.keep_closest(rows, here, fooled, "l0")
-            flat, clean = here.flatten(1), x.index_select(0, rows)
+            flat, clean = here.flatten(1), take(x, rows)
             movable = flat < 1 if self.theta > 0 else flat > 0
             saliency = gradient.flatten(1) * math.copysign(1, self.theta) * movable
             moved = torch.zeros_like(fooled)

@@ -92,7 +92,7 @@ class _LinfPatches(_Patches):
         window = self.windows(len(rows), *self.sides(area, 1))
         flat, first = points.view(len(rows), self.channels, -1), window[..., :1]
         value = flat.gather(2, first)
-        raised = (value > self.x.index_select(0, rows).flatten(2).gather(2, first)) | (value == 1)
+        raised = (value > take(self.x, rows).flatten(2).gather(2, first)) | (value == 1)
         # Three times in four the sign turns the window's first pixel around, so that few steps are idle.
         upward = raised == (self.integers(4, *raised.shape) == 0)
         # Far outside [0, 1], so that projection lands on a face of the ball.
@@ -113,7 +113,7 @@ class _L2Patches(_Patches):
     def propose(self, rows: Tensor, points: Tensor, area: float) -> Tensor:
         """Empties one window, and spends its share of the budget and any unused share in another."""
         height, width = self.sides(area, 3)
-        x = self.x.index_select(0, rows).flatten(2)
+        x = take(self.x, rows).flatten(2)
         delta = points.view_as(x) - x
         filled, emptied = self.windows(len(rows), height, width), self.windows(len(rows), height, width)
         energy = delta.square().sum(2, keepdim=True)

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from shieldwall.acceleration.replay import Replay
 from shieldwall.attacks.losses import cross_entropy
 from shieldwall.attacks.norms import BALLS
+from shieldwall.attacks.rows import every_row
 from shieldwall.building.settings import BuildSettings
 from shieldwall.models import Training
 from shieldwall.randomness import derive_seed
@@ -54,7 +55,7 @@ class Adversary:
 
     def __call__(self, x: Tensor, y: Tensor, fraction: float) -> Tensor:
         eps, scatter = self.eps * self.recipe.overshoot * min(1, fraction / self.recipe.ramp), self.recipe.scatter
-        ball, rows = BALLS[self.norm](x, eps), torch.arange(len(x), device=x.device)
+        ball, rows = BALLS[self.norm](x, eps), every_row(x)
         draws = torch.Generator(x.device).manual_seed(derive_seed(None))
         points = x.add(ball.noise(draws), alpha=scatter * eps).clamp_(0, 1) if scatter else ball.sample(draws)
         self.model.eval()

@@ -77,7 +77,8 @@ class Guard:
         # Such an item would go unprotected, and the guard's spelling of it would mark every row that was added.
         if accented := [item for item in ratings.items.filter(known < 0).to_pylist() if not item.isascii()]:
             absent = set(map(_composed, own.take(np.setdiff1d(np.arange(len(own)), known)).to_pylist()))
-            for item in (item for item in accented if _composed(item) in absent):
+            if respelled := [item for item in accented if _composed(item) in absent]:
+                item = respelled[0]
                 raise InputError(
                     f"The guard knows the item {quoted(item)} with its accents stored another way (Unicode's NFC and "
                     "NFD). Store them as in the ratings that it was fitted on, or fit it again."
